@@ -1,0 +1,1 @@
+"""Pick the checkpoint to ship from a handful of unlabeled examples of the data it will meet."""
