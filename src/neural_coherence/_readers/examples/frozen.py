@@ -1,0 +1,141 @@
+"""Decoded examples, kept as plain bytes so that nothing can change them between checkpoints."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import IO, NamedTuple
+
+import numpy as np
+import torch
+import xxhash
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from neural_coherence._errors import CoherenceError
+from neural_coherence._readers.examples.items import IDS, MASK, PLAIN, Label
+from neural_coherence._readers.examples.listing import spread
+
+Batch = Tensor | dict[str, Tensor]
+
+MEMORY_BYTES = 256 << 20  # larger sets stay in a temporary file
+
+
+class Stored(NamedTuple):
+    """Where one tensor of one example lies in the buffer."""
+
+    span: slice
+    shape: tuple[int, ...]
+    dtype: torch.dtype
+
+
+Row = dict[str, Stored]
+
+
+@dataclass(frozen=True, eq=False)
+class Examples:
+    """A fixed set of model inputs. Every batch is a fresh copy."""
+
+    labels: tuple[Label, ...] | None
+    classes: tuple[str, ...]  # of the whole set, sorted; empty unless the labels are names
+    total: int  # the count before sampling
+    notes: tuple[str, ...]
+    _rows: Sequence[Row] = field(repr=False)
+    _buffer: NDArray[np.uint8] = field(repr=False)
+    _padding_id: int = field(repr=False)
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def batch(self, rows: slice | Sequence[int]) -> Batch:
+        """These examples, stacked on the CPU. Sequences are padded on the right to the longest of them."""
+        chosen = self._rows[rows] if isinstance(rows, slice) else [self._rows[row] for row in rows]
+        batch = {key: self._stack(key, [row[key] for row in chosen]) for key in self._rows[0]}
+        return batch.get(PLAIN, batch)
+
+    def sample(self, limit: int) -> "Examples":
+        """At most `limit` examples, spread over the set and the same every time."""
+        positions = spread(len(self), limit)
+        labels = self.labels and tuple(self.labels[position] for position in positions)
+        return replace(self, labels=labels, _rows=[self._rows[position] for position in positions])
+
+    @cached_property
+    def digest(self) -> str:
+        """Changes with the content or the labels, and not with the container they came in."""
+        digest = xxhash.xxh3_128(repr((self.labels, self.classes)).encode())
+        for row in self._rows:
+            for key, stored in sorted(row.items()):
+                digest.update(repr((key, stored.shape, stored.dtype)).encode())
+                digest.update(self._buffer[stored.span].data)
+        return digest.hexdigest()
+
+    def _stack(self, key: str, column: Sequence[Stored]) -> Tensor:
+        tensors = [
+            torch.from_numpy(np.array(self._buffer[span])).view(dtype).view(shape)
+            for span, shape, dtype in column
+        ]
+        if len({stored.shape for stored in column}) == 1:
+            return torch.stack(tensors)
+        return pad_sequence(tensors, batch_first=True, padding_value=self._padding_id if key == IDS else 0)
+
+
+class Freezer:
+    """Writes examples to a file one after another, and checks that they can share a batch."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        self._first_name = ""
+        self.rows: list[Row] = []
+
+    def add(self, tensors: dict[str, Tensor], name: str) -> None:
+        row = {key: self._write(tensor) for key, tensor in tensors.items()}
+        if not self.rows:
+            self._first_name = name
+        elif _form(row) != _form(self.rows[0]):
+            raise CoherenceError(
+                f"{name} is {_describe(row)}, but {self._first_name} is {_describe(self.rows[0])}. "
+                f"Give all examples one shape and type, or give sequences as dicts with an {MASK!r}."
+            )
+        self.rows.append(row)
+
+    def finish(self) -> tuple[list[Row], NDArray[np.uint8]]:
+        """The rows, and the bytes they point to. Both outlive the file."""
+        rows = self.rows
+        if PLAIN in rows[0] and len({row[PLAIN].shape for row in rows}) > 1:
+            # Bare token ids of several lengths: only a mask can tell them from their padding.
+            rows = [
+                {IDS: row[PLAIN], MASK: self._write(torch.ones(row[PLAIN].shape, dtype=torch.long))}
+                for row in rows
+            ]
+        if self._file.tell() > MEMORY_BYTES:
+            return rows, np.memmap(self._file, dtype=np.uint8, mode="r")
+        self._file.seek(0)
+        return rows, np.frombuffer(self._file.read(), dtype=np.uint8)
+
+    def _write(self, tensor: Tensor) -> Stored:
+        start = self._file.tell()
+        flat = tensor.reshape(-1).clone(memory_format=torch.contiguous_format)
+        self._file.write(flat.view(torch.uint8).numpy().data)
+        return Stored(slice(start, self._file.tell()), tuple(tensor.shape), tensor.dtype)
+
+
+def _form(row: Row) -> dict[str, object]:
+    """What must agree between examples: everything but the length of a sequence that can be padded."""
+
+    def can_pad(key: str, stored: Stored) -> bool:
+        is_ids = len(stored.shape) == 1 and stored.dtype in (torch.int32, torch.int64)
+        if MASK not in row:
+            return is_ids and key == PLAIN
+        return is_ids or (len(row[MASK].shape) == 1 and stored.shape[:1] == row[MASK].shape)
+
+    return {
+        key: (stored.dtype, len(stored.shape), stored.shape[1:] if can_pad(key, stored) else stored.shape)
+        for key, stored in row.items()
+    }
+
+
+def _describe(row: Row) -> str:
+    return ", ".join(
+        f"{key} {str(stored.dtype).removeprefix('torch.')} {list(stored.shape)}".strip()
+        for key, stored in row.items()
+    )

@@ -1,0 +1,71 @@
+"""Image files of every kind, to the upright 8-bit picture that a viewer would show."""
+
+import warnings
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from neural_coherence._readers.examples.listing import Notes, UnreadableError
+
+MAX_PIXELS = 150_000_000
+MODES = {1: "L", 3: "RGB", 4: "RGBA"}  # by the number of channels
+
+# HEIC is listed though Pillow needs a plugin for it: a phone's photos must not be passed over in silence.
+IMAGE_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jfif", ".png", ".webp", ".gif", ".bmp", ".tif", ".tiff"),
+    *(".ppm", ".pgm", ".pbm", ".jp2", ".avif", ".heic", ".heif"),
+)
+
+
+def is_image_file(name: str) -> bool:
+    return len(name) < 1024 and name.lower().endswith(IMAGE_SUFFIXES) and Path(name).is_file()
+
+
+def open_image(file: str | IO[bytes]) -> Image.Image:
+    too_large = UnreadableError(f"it has more than the limit of {MAX_PIXELS:,} pixels")
+    try:
+        with warnings.catch_warnings(action="ignore"), Image.open(file) as image:
+            if image.width * image.height > MAX_PIXELS:  # known from the header, before any decoding
+                raise too_large
+            image.load()
+            return image
+    except Image.DecompressionBombError as error:
+        raise too_large from error
+    except UnidentifiedImageError as error:
+        raise UnreadableError("it is damaged, or in a format that Pillow cannot open") from error
+    except (OSError, SyntaxError, ValueError, EOFError) as error:  # each is some decoder's "damaged"
+        raise UnreadableError(getattr(error, "strerror", None) or str(error)) from error
+
+
+def to_eight_bits(image: Image.Image, mode: str | None, notes: Notes) -> Image.Image:
+    """An upright copy in `mode`; with no mode, grey stays grey and all else becomes RGB."""
+    image = ImageOps.exif_transpose(image)
+    mode = mode or ("L" if Image.getmodebase(image.mode) == "L" else "RGB")
+    if image.mode.startswith(("I", "F")):
+        image = _rescaled(image, notes)
+    if image.has_transparency_data and mode != "RGBA":
+        # Dropping the alpha would bare what lies under it: black, for a drawing in black ink.
+        image = image.convert("RGBA")
+        if image.getchannel("A").getextrema() != (255, 255):
+            notes.count("Transparency was laid on white")
+            image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)
+    return image.convert(mode)
+
+
+def _rescaled(image: Image.Image, notes: Notes) -> Image.Image:
+    """Pillow's own conversion clips at 255, which turns 16-bit images white and float ones black."""
+    values = np.asarray(image, dtype=np.float32)
+    low, high = float(values.min()), float(values.max())
+    if not np.isfinite([low, high]).all():
+        raise UnreadableError("it holds NaN or infinite values")
+    usual_whites = (65535,) if image.mode.startswith("I;16") else (1, 255, 65535)
+    white = next((white for white in usual_whites if low >= 0 and high <= white), None)
+    if white is None:
+        notes.count("Pixels were stretched from their own range to 8 bits")
+        values = (values - low) / (high - low or 1)
+    else:
+        notes.count(f"Pixels were scaled from 0..{white} to 8 bits")
+        values = values / white
+    return Image.fromarray((values * 255).round().astype(np.uint8))
