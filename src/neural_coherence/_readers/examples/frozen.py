@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from tempfile import gettempdir
 from typing import IO, NamedTuple
 
 import numpy as np
@@ -87,6 +88,10 @@ class Freezer:
         self._first_name = ""
         self.rows: list[Row] = []
 
+    @property
+    def size(self) -> int:
+        return self._file.tell()
+
     def add(self, tensors: dict[str, Tensor], name: str) -> None:
         row = {key: self._write(tensor) for key, tensor in tensors.items()}
         if not self.rows:
@@ -107,16 +112,21 @@ class Freezer:
                 {IDS: row[PLAIN], MASK: self._write(torch.ones(row[PLAIN].shape, dtype=torch.long))}
                 for row in rows
             ]
-        if self._file.tell() > MEMORY_BYTES:
+        if self.size > MEMORY_BYTES:
             return rows, np.memmap(self._file, dtype=np.uint8, mode="r")
         self._file.seek(0)
         return rows, np.frombuffer(self._file.read(), dtype=np.uint8)
 
     def _write(self, tensor: Tensor) -> Stored:
-        start = self._file.tell()
+        start = self.size
         flat = tensor.reshape(-1).clone(memory_format=torch.contiguous_format)
-        self._file.write(flat.view(torch.uint8).numpy().data)
-        return Stored(slice(start, self._file.tell()), tuple(tensor.shape), tensor.dtype)
+        try:
+            self._file.write(flat.view(torch.uint8).numpy().data)
+        except OSError as error:
+            raise CoherenceError(
+                f"They cannot be kept in {gettempdir()}: {error.strerror}. Use fewer, or set TMPDIR."
+            ) from error
+        return Stored(slice(start, self.size), tuple(tensor.shape), tensor.dtype)
 
 
 def _form(row: Row) -> dict[str, object]:

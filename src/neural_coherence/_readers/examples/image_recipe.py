@@ -73,8 +73,8 @@ def find_recipe(
 ) -> tuple[Recipe, bool]:
     """The best recipe at hand, and whether it is the run's own word."""
     holder = next((module for module in model.modules() if getattr(module, "pretrained_cfg", None)), None)
-    files = [file for place in places if (file := Path(place, "args.yaml")).is_file()]
-    for file in [None, *files]:
+    files = [Path(place, "args.yaml") for place in places]
+    for file in [None, *filter(Path.is_file, files)]:
         origin = f"from {file or 'the arguments in the checkpoint'}"
         try:
             args = yaml.safe_load(file.read_bytes()) if file else trainer_args
@@ -82,7 +82,7 @@ def find_recipe(
                 return recipe, True
         except (yaml.YAMLError, AssertionError, KeyError, TypeError, ValueError) as error:
             raise CoherenceError(
-                f"The preprocessing cannot be read {origin} ({error}). Mend it, or give a preprocess function."
+                f"The preprocessing cannot be read {origin} ({error}). Mend it, or give preprocess."
             ) from error
     if holder is not None:
         return _from_model(holder), False

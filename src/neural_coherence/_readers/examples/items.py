@@ -31,7 +31,10 @@ def is_array(value: object) -> bool:
 def is_numeric(value: Any) -> bool:
     """Whether this is a number, an array of numbers, or nested lists of Python numbers."""
     if isinstance(value, list | tuple):
-        return not value or (not is_array(value[0]) and is_numeric(value[0]))
+        ends = [*value[:1], *value[-1:]]  # enough to tell numbers from a pair (features, label)
+        return all(isinstance(end, Number | np.bool_) for end in ends) or all(
+            isinstance(end, list | tuple) and is_numeric(end) for end in ends
+        )
     if isinstance(value, np.ndarray | np.generic):
         return value.dtype.kind in "biufc"
     return isinstance(value, Tensor | Number)
@@ -41,7 +44,8 @@ def split_item(item: object, text_column: str | None) -> tuple[object, Label | N
     """The input of an item, and its class if it has exactly one."""
     label = None
     if isinstance(item, list | tuple) and not is_numeric(item):
-        label = class_label(item[1]) if len(item) > 1 else None
+        # Of three parts, the second is as often a length or a sample rate as it is the label.
+        label = class_label(item[1]) if len(item) == 2 else None
         item = item[0]
     if isinstance(item, Mapping):
         label = next((class_label(item[key]) for key in LABEL_KEYS if key in item), label)
@@ -55,6 +59,10 @@ def class_label(value: Any) -> Label | None:
     if isinstance(value, int):
         return int(value) if value >= 0 else None  # -1 and -100 mark an example as unlabeled
     return value if isinstance(value, str) and value else None
+
+
+def label_column(names: Collection[str]) -> str | None:
+    return next((name for name in names if name.strip().lower() in LABEL_KEYS), None)
 
 
 def choose_text_column(names: Collection[str], wanted: str | None) -> str:

@@ -6,6 +6,7 @@ from typing import Any
 
 from torch.utils import data
 
+from neural_coherence._errors import CoherenceError
 from neural_coherence._readers.examples.listing import Listing, Stream
 from neural_coherence._readers.examples.memory import list_batch
 
@@ -16,13 +17,16 @@ _WHOLE_SET = (data.SequentialSampler, data.RandomSampler, data.WeightedRandomSam
 def list_loader(loader: "data.DataLoader[Any]") -> Listing | Stream:
     dataset = loader.dataset
     if loader.batch_sampler is None or not isinstance(dataset, Sized | data.IterableDataset):
-        return _rows_of(loader)  # the data set makes its own batches
+        return _rows_of(loader)  # the data set makes its own batches, or only the sampler knows its extent
 
     def collated(item: object) -> object:
         # The default only stacks, which freezing does too, and it refuses images and ragged ids.
         if loader.collate_fn is data.default_collate:
             return item
-        return list_batch(loader.collate_fn([item])).fetch(0)
+        rows = list_batch(loader.collate_fn([item]))
+        if rows.total != 1:
+            raise CoherenceError(f"The collate_fn made {rows.total} rows of one example. Pass the Dataset.")
+        return rows.fetch(0)
 
     if isinstance(dataset, data.IterableDataset):
         return map(collated, dataset)

@@ -1,13 +1,14 @@
 """Examples that are already Python objects: tensors, lists, dicts, Datasets and iterables."""
 
 from collections.abc import Iterable, Mapping, Sized
+from numbers import Number
 from typing import Any
 
 from PIL.Image import Image
 from torch.utils.data import IterableDataset
 
 from neural_coherence._errors import CoherenceError
-from neural_coherence._readers.examples.items import LABEL_KEYS, is_array, is_numeric
+from neural_coherence._readers.examples.items import LABEL_KEYS, is_array
 from neural_coherence._readers.examples.listing import Listing, Stream
 
 
@@ -29,10 +30,11 @@ def list_objects(given: Any) -> Listing | Stream:
 
 
 def list_batch(batch: Any) -> Listing:
-    """The rows of one batch: a column, a dict of columns, or a sequence (inputs, labels, ...)."""
+    """The rows of one batch: a column, a dict of columns, or a sequence that starts with the inputs."""
     if not isinstance(batch, list | tuple) or not batch or isinstance(batch[0], str | Image):
         return _list_column(batch)
-    parts = {name: _list_column(part) for name, part in zip(("inputs", "labels"), batch, strict=False)}
+    names = ("inputs", "labels") if len(batch) == 2 else ("inputs",)
+    parts = {name: _list_column(part) for name, part in zip(names, batch, strict=False)}
     return Listing(_length(parts), lambda row: tuple(part.fetch(row) for part in parts.values()))
 
 
@@ -71,5 +73,13 @@ def _is_inputs_and_labels(given: Any) -> bool:
         return bool(inputs.ndim > 1 and (not alike or (isinstance(given, tuple) and inputs.ndim == 2)))
     if is_array(inputs):
         return inputs.ndim > 1 and isinstance(labels, list | tuple)
-    is_collection = isinstance(inputs, Mapping | list | tuple) and not is_numeric(inputs)
-    return is_collection and isinstance(labels, Sized) and is_numeric(labels)
+    if not (isinstance(labels, list | tuple) or (is_array(labels) and labels.ndim)):
+        return False
+    if isinstance(inputs, Mapping):
+        return True
+    if not isinstance(inputs, list | tuple) or not inputs or isinstance(inputs[0], Number):
+        return False
+    if is_array(labels):
+        return bool(labels.ndim == 1)
+    is_text_item = len(labels) == 2 and isinstance(labels[0], str)  # the second of two (text, label) pairs
+    return not is_text_item and all(isinstance(label, Number | str) for label in labels)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from neural_coherence._errors import CoherenceError, require
-from neural_coherence._readers.examples.items import LABEL_KEYS, choose_text_column
+from neural_coherence._readers.examples.items import choose_text_column, label_column
 from neural_coherence._readers.examples.listing import Listing, UnreadableError, concatenate
 from neural_coherence._readers.examples.pixels import open_image
 
@@ -30,7 +30,7 @@ def list_parquet(shards: Sequence[Path], text_column: str | None) -> Listing:
         try:
             with parquet.ParquetFile(path) as file:
                 schema, metadata = file.schema_arrow, file.metadata
-                label = next((key for key in LABEL_KEYS if key in schema.names), None)
+                label = label_column(schema.names)
                 has_names = label is not None and _is_text(schema.field(label).type)
                 names = (
                     file.read(columns=[label])[label].unique().drop_null().to_pylist() if has_names else []

@@ -79,7 +79,9 @@ def _list_folder(folder: str, text_column: str | None) -> Listing:
     others = ", ".join(
         f"{count} {other or 'unnamed'}" for other, count in kinds.most_common(6) if other != kind
     )
-    notes = (f"Only the {kind} files in {folder} are read, not: {others}.",) if others else ()
+    notes: tuple[str, ...] = (
+        (f"Only the {kind} files in {folder} are read, not: {others}.",) if others else ()
+    )
     if kind not in _EXAMPLE_READERS:
         listing = _list_files(kind, files, text_column)
         return replace(listing, notes=notes + listing.notes)

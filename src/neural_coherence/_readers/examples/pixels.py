@@ -64,8 +64,8 @@ def _rescaled(image: Image.Image, notes: Notes) -> Image.Image:
     white = next((white for white in usual_whites if low >= 0 and high <= white), None)
     if white is None:
         notes.count("Pixels were stretched from their own range to 8 bits")
-        values = (values - low) / (high - low or 1)
+        black, span = low, high - low or 1
     else:
         notes.count(f"Pixels were scaled from 0..{white} to 8 bits")
-        values = values / white
-    return Image.fromarray((values * 255).round().astype(np.uint8))
+        black, span = 0, white
+    return Image.fromarray(((values - black) / span * 255).round().astype(np.uint8))

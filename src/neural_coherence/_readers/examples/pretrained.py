@@ -65,7 +65,7 @@ def _load(
             if is_saved_here:
                 reason = str(error).strip().partition("\n")[0]
                 raise CoherenceError(
-                    f"{auto_class} cannot load {place} ({reason}). Load it yourself and give it as preprocess."
+                    f"{auto_class} cannot load {place} ({reason}). Load it yourself, as preprocess."
                 ) from error
         else:
             yield loaded, place

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from itertools import chain, islice
-from tempfile import SpooledTemporaryFile, gettempdir
+from tempfile import SpooledTemporaryFile
 
 import numpy as np
 import torch
@@ -23,7 +23,9 @@ from neural_coherence._readers.examples.memory import list_objects
 from neural_coherence._readers.examples.paths import MAX_FILES, as_paths, list_paths
 from neural_coherence._readers.examples.preprocessing import Preprocessing
 
-MAX_STREAMED = 10_000  # an iterable may never end
+# An iterable may never end, so reading stops at whichever of these comes first.
+MAX_STREAMED = 10_000
+MAX_STREAMED_BYTES = 2 << 30
 
 
 def read_examples(
@@ -43,13 +45,8 @@ def read_examples(
         with _seeded(), SpooledTemporaryFile(frozen.MEMORY_BYTES) as file:
             found = _find(given, preprocessing.text_column)
             return _Reading(Freezer(file), preprocessing, role, skip_unreadable).read(found, limit)
-    except CoherenceError as error:
+    except (CoherenceError, OSError) as error:
         raise CoherenceError(f"Cannot use the {role} examples. {error}") from error
-    except OSError as error:
-        place = error.filename or gettempdir()
-        raise CoherenceError(
-            f"Cannot use the {role} examples. {place}: {error.strerror or error}."
-        ) from error
 
 
 def _find(given: object, text_column: str | None) -> Listing | Stream:
@@ -75,7 +72,7 @@ class _Reading:
     def read(self, found: Listing | Stream, limit: int | None) -> Examples:
         if isinstance(found, Listing):
             return self._read_listing(found, limit)
-        examples = self._read_stream(found, max(MAX_STREAMED, limit or 0))
+        examples = self._read_stream(found, at_least=limit or 1)
         return examples if limit is None else examples.sample(limit)
 
     def _read_listing(self, listing: Listing, limit: int | None) -> Examples:
@@ -92,11 +89,11 @@ class _Reading:
             return replace(examples, classes=tuple(sorted(str(label) for label in labels - {None})))
         return examples
 
-    def _read_stream(self, stream: Stream, most: int) -> Examples:
+    def _read_stream(self, stream: Stream, at_least: int) -> Examples:
         total = 0
         for item in stream:
-            if total == most:
-                self._notes.say(f"Only the first {most:,} {self._role} examples of the iterable were read.")
+            if total >= at_least and (total >= MAX_STREAMED or self._freezer.size > MAX_STREAMED_BYTES):
+                self._notes.say(f"Only the first {total:,} {self._role} examples of the iterable were read.")
                 break
             self._add(partial(lambda item: item, item), f"example {total}")
             total += 1
@@ -119,6 +116,8 @@ class _Reading:
 
     def _decode(self, item: object) -> tuple[dict[str, Tensor], Label | None]:
         raw, label = split_item(item, self._preprocessing.text_column)
+        if isinstance(item, tuple) and len(item) > 2 and raw is not item:
+            self._notes.say(f"Of the {len(item)} parts of each {self._role} example, only the first is used.")
         return as_tensors(self._preprocessing.apply(raw, self._notes)), label
 
     def _finish(self, total: int) -> Examples:

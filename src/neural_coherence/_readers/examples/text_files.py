@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from neural_coherence._errors import CoherenceError
-from neural_coherence._readers.examples.items import LABEL_KEYS, TEXT_KEYS, choose_text_column
+from neural_coherence._readers.examples.items import TEXT_KEYS, choose_text_column, label_column
 from neural_coherence._readers.examples.listing import Listing, UnreadableError
 from neural_coherence._readers.tables import read_table
 
@@ -14,7 +14,8 @@ MAX_TEXT_BYTES = 1 << 30
 
 
 def read_text(path: str | Path) -> str:
-    _check_size(Path(path))
+    if Path(path).stat().st_size > MAX_TEXT_BYTES:
+        raise UnreadableError(f"it is larger than the limit of {MAX_TEXT_BYTES:,} bytes")
     try:
         text = Path(path).read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
@@ -48,11 +49,20 @@ def list_json_lines(path: Path, text_column: str | None) -> Listing:
 def list_table(path: Path, text_column: str | None) -> Listing:
     # Only a known name marks the header: any other first row might as well be the first example.
     names = {text_column.strip().lower()} if text_column else set(TEXT_KEYS)
+    verdicts = []
+
+    def is_header(cells: list[str]) -> bool:
+        verdicts.append(not names.isdisjoint(cells))
+        return verdicts[-1]
+
     try:
-        _check_size(path)
-        rows = read_table(path, lambda header: not names.isdisjoint(header))
-    except UnreadableError as error:
-        raise CoherenceError(f"{path} is unreadable: {error}.") from error
+        rows = read_table(path, is_header)
+    except CoherenceError as error:
+        if verdicts and not any(verdicts):
+            raise CoherenceError(
+                f"{error} Name its text column with --text-column (text_column=), or save numbers as .npy."
+            ) from error
+        raise
     return _list_records(path, rows, text_column)
 
 
@@ -63,7 +73,8 @@ def _list_records(path: Path, records: Sequence[Mapping[str, Any]], text_column:
     column = choose_text_column(names, text_column)
     rows = [row for row, record in enumerate(records) if str(record.get(column) or "").strip()]
     texts = [str(records[row][column]) for row in rows]
-    labels = _typed([next((records[row][k] for k in LABEL_KEYS if k in records[row]), None) for row in rows])
+    label = label_column(records[0].keys())
+    labels = _typed([records[row].get(label) if label else None for row in rows])
     notes = [f"The text of {path} is its column {column!r}."]
     if len(rows) < len(records):
         notes.append(f"Left out {len(records) - len(rows)} of the rows of {path}: they have no text.")
@@ -97,8 +108,3 @@ def _lines(path: Path) -> tuple[list[int], list[str]]:
         raise CoherenceError(f"{path} is unreadable: {error}.") from error
     numbers = [number for number, line in enumerate(lines, 1) if line.strip()]
     return numbers, [lines[number - 1].strip() for number in numbers]
-
-
-def _check_size(path: Path) -> None:
-    if path.stat().st_size > MAX_TEXT_BYTES:
-        raise UnreadableError(f"it is larger than the limit of {MAX_TEXT_BYTES:,} bytes; use a part of it")
