@@ -86,18 +86,21 @@ def _list_records(path: Path, records: Sequence[Mapping[str, Any]], text_column:
     )
 
 
-def _typed(labels: list[Any]) -> list[Any]:
-    """In a table every cell is a string, but a column of numbers is not a column of class names."""
-    labels = [label.strip() if isinstance(label, str) else label for label in labels]
-    try:
-        numbers = [None if label in (None, "") else float(label) for label in labels]
-    except (TypeError, ValueError, OverflowError):
-        return labels
-    if any(isinstance(label, float) for label in labels) or not all(
-        n is None or n.is_integer() for n in numbers
-    ):
-        return [None] * len(labels)
+def _typed(cells: list[Any]) -> Sequence[object]:
+    """Class indices if the column is mostly numbers, so that a stray "n/a" does not make them names."""
+    numbers = [_number(cell) for cell in cells]
+    if 2 * numbers.count(None) >= len(numbers):
+        return [cell.strip() if isinstance(cell, str) else None for cell in cells]
+    if not all(number is None or number.is_integer() for number in numbers):
+        return [None] * len(cells)  # the targets of a regression
     return [None if number is None else int(number) for number in numbers]
+
+
+def _number(cell: Any) -> float | None:
+    try:
+        return float(cell)
+    except (TypeError, ValueError, OverflowError):
+        return None
 
 
 def _lines(path: Path) -> tuple[list[int], list[str]]:
