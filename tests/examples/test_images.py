@@ -167,8 +167,6 @@ def test_pixels_equal_torchvisions(width, height, crop, margin):
     preset = transforms._presets.ImageClassification(crop_size=crop, resize_size=crop + margin)
     image = noise(width, height)
     torch.testing.assert_close(first(image, nn.Sequential(inner)), preset(image))
-    args = {"val_crop_size": crop, "val_resize_size": crop + margin}
-    torch.testing.assert_close(first(image, trainer_args=args), preset(image))
 
 
 @pytest.mark.parametrize("crop_mode", ["center", "squash", "border"])
@@ -195,10 +193,17 @@ def test_a_grey_timm_model_built_for_its_own_size():
 
 
 @pytest.mark.parametrize(("side", "resize"), [(56, 64), (384, (384, 384))])
-def test_convnext_arguments(side, resize):
+def test_convnext_arguments(tmp_path, side, resize):
     args = {"input_size": side, "crop_pct": None, "imagenet_default_mean_and_std": False}
+    (tmp_path / "args.yaml").write_text(yaml.safe_dump(args))
     steps = [transforms.Resize(resize, Image.BICUBIC), transforms.CenterCrop(side), transforms.ToTensor()]
-    torch.testing.assert_close(first(noise(), trainer_args=args), transforms.Compose(steps)(noise()) * 2 - 1)
+    torch.testing.assert_close(first(noise(), places=[tmp_path]), transforms.Compose(steps)(noise()) * 2 - 1)
+
+
+def test_damaged_arguments_are_named(tmp_path):
+    (tmp_path / "args.yaml").write_text("img_size: [")
+    with pytest.raises(CoherenceError, match=r"cannot be read from .*args\.yaml"):
+        examples_of(noise(), places=[tmp_path])
 
 
 @pytest.mark.parametrize("kind", ["ViTImageProcessor", "CLIPImageProcessor", "ConvNextImageProcessor"])
@@ -225,7 +230,6 @@ def test_a_transformers_processor_from_the_run_or_the_caller(tmp_path, kind):
         ({"preprocess": "resize"}, "callable"),
         ({"preprocess": lambda image: image}, "not this Image"),
         ({"preprocess": lambda image: 1 / 0}, "ZeroDivisionError"),
-        ({"trainer_args": {"val_crop_size": 8}}, "cannot be read from the arguments"),
     ],
 )
 def test_bad_options_are_named(options, message):

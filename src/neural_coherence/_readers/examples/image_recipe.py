@@ -68,16 +68,14 @@ class ImageOptions:
         )
 
 
-def find_recipe(
-    model: nn.Module, places: Sequence[str], trainer_args: Mapping[str, Any] | None
-) -> tuple[Recipe, bool]:
+def find_recipe(model: nn.Module, places: Sequence[str]) -> tuple[Recipe, bool]:
     """The best recipe at hand, and whether it is the run's own word."""
     holder = next((module for module in model.modules() if getattr(module, "pretrained_cfg", None)), None)
     files = [Path(place, "args.yaml") for place in places]
-    for file in [None, *filter(Path.is_file, files)]:
-        origin = f"from {file or 'the arguments in the checkpoint'}"
+    for file in filter(Path.is_file, files):
+        origin = f"from {file}"
         try:
-            args = yaml.safe_load(file.read_bytes()) if file else trainer_args
+            args = yaml.safe_load(file.read_bytes())
             if isinstance(args, Mapping) and (recipe := _from_args(args, holder, origin)):
                 return recipe, True
         except (yaml.YAMLError, AssertionError, KeyError, TypeError, ValueError) as error:
@@ -99,10 +97,6 @@ def _from_args(args: Mapping[str, Any], holder: Any, origin: str) -> Recipe | No
         return Recipe(
             origin, (side, side), crop_pct, "squash" if side >= 384 else "center", "bicubic", mean, std
         )
-    if "val_crop_size" in args:  # torchvision's references
-        side, interpolation = int(args["val_crop_size"]), args.get("interpolation", "bilinear")
-        crop_pct = side / args["val_resize_size"]
-        return Recipe(origin, (side, side), crop_pct, "center", interpolation, _IMAGENET_MEAN, _IMAGENET_STD)
     if args.keys() & {"img_size", "input_size", "crop_pct"}:
         resolve = require("timm.data", "timm").resolve_data_config
         config = resolve(dict(args), getattr(holder, "pretrained_cfg", None))

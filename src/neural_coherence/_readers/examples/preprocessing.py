@@ -1,7 +1,7 @@
 """What turns a raw image, text or array row into the model's input. One object serves every domain."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -23,9 +23,8 @@ _USERS = "your preprocess"
 class Preprocessing:
     """Resolved when the first raw example is met, so tensors never need a config or a library.
 
-    In order of precedence: `preprocess`; `image_size`, `mean` and `std`; `trainer_args` (the arguments
-    that a trainer saved inside its checkpoints); the files in `places` (folders, then hub names); the
-    model's own config; and last an assumption, which the notes spell out.
+    In order of precedence: `preprocess`; `image_size`, `mean` and `std`; the files in `places`
+    (folders, then hub names); the model's own config; and last an assumption, which the notes spell out.
     """
 
     def __init__(
@@ -38,14 +37,12 @@ class Preprocessing:
         mean: Sequence[float] | None = None,
         std: Sequence[float] | None = None,
         text_column: str | None = None,
-        trainer_args: Mapping[str, Any] | None = None,
     ) -> None:
         if preprocess is not None and not callable(preprocess):
             raise CoherenceError(f"preprocess must be callable, not {type(preprocess).__name__}.")
         self.text_column = text_column
         self._model = model
         self._places = [str(place) for place in places]
-        self._trainer_args = trainer_args
         self._options = ImageOptions.checked(image_size, mean, std)
         is_processor = pretrained.comes_from("transformers", preprocess)
         self._processor = preprocess if is_processor else None
@@ -96,7 +93,7 @@ class Preprocessing:
         if self._processor is not None:
             processor = getattr(self._processor, "image_processor", self._processor)
             return ProcessorTransform(processor, _USERS, self._options)
-        recipe, is_the_runs = find_recipe(self._model, self._places, self._trainer_args)
+        recipe, is_the_runs = find_recipe(self._model, self._places)
         if not is_the_runs and (found := pretrained.find_image_processor(self._model, self._places)):
             return ProcessorTransform(*found, self._options)
         return ImageTransform(self._options.over(recipe))
