@@ -1,0 +1,84 @@
+"""Training runs as their trainers left them: checkpoints, source scores and the model that fits them.
+
+discovery, steps    which files are the run's checkpoints, and in what order
+trainers/, hub      what differs by trainer: its log and how it names the architecture
+scores              which logged number is the source score, and of which weights
+files/              bytes to tensors, without running or mapping the file
+formats/            a checkpoint's keys to a model's, and back
+"""
+
+from collections.abc import Sequence
+from os import PathLike
+from pathlib import Path
+from typing import get_args
+
+from neural_coherence._errors import CoherenceError
+
+from .discovery import Series, from_folder, from_list, home_of
+from .hub import SCHEME, Hub, HubRun
+from .records import BuiltModel, Checkpoint, Skipped
+from .run import Run
+from .score_tables import read_user_scores
+from .scores import Scoring, WeightsChoice, choose_scores
+from .trainers import Trainer, trainer_of
+
+__all__ = ["BuiltModel", "Checkpoint", "Run", "Skipped", "open_run"]
+
+AnyPath = str | PathLike[str]
+
+
+def open_run(
+    run: AnyPath | Sequence[AnyPath],
+    *,
+    weights: WeightsChoice = "auto",
+    metric: str | None = None,
+    scores: AnyPath | None = None,
+    higher_is_better: bool | None = None,
+    trust_pickle: bool = False,
+) -> Run:
+    """Open a run's folder, a list of checkpoints in training order, or `hf://org/name`.
+
+    No weights are read yet. A list gives one `Checkpoint` an entry, also for an unreadable one.
+    """
+    if weights not in get_args(WeightsChoice):
+        raise CoherenceError(f"weights must be auto, raw or ema, not {weights!r}.")
+
+    def score(series: Series, trainer: Trainer) -> Scoring:
+        has_ema = all(one.has_ema for one in trainer.saved)
+        if scores is None:
+            return choose_scores(trainer.read_log(), metric, higher_is_better, weights, has_ema)
+        log, column = read_user_scores(Path(scores).expanduser(), series.saved, series.steps, metric)
+        log.of_ema = weights == "ema"  # the user's table is about the weights that the user asks for
+        return choose_scores(log, column, higher_is_better, weights, has_ema)
+
+    if isinstance(run, str) and run.startswith(SCHEME):
+        hub = Hub(run)
+        return HubRun(hub, score(hub.series, hub), trust_pickle)
+
+    root = None
+    if not isinstance(run, str | PathLike):
+        series = from_list([_checkpoint_path(entry) for entry in run], trust_pickle)
+    elif (path := Path(run).expanduser()).is_dir():
+        root, series = path.absolute(), from_folder(path, trust_pickle)
+    elif path.exists():
+        series = from_list([_checkpoint_path(path)], trust_pickle)
+    else:
+        raise CoherenceError(f"{run} does not exist. Pass a run's folder, or hf://org/name for the hub.")
+    readable = [one for one in series.saved if not one.problem]
+    trainer = trainer_of(readable, _folders_around(readable[-1].path, root))
+    return Run(series, trainer, score(series, trainer), trust_pickle)
+
+
+def _checkpoint_path(entry: AnyPath) -> Path:
+    if not isinstance(entry, str | PathLike):
+        raise CoherenceError(f"A list of checkpoints holds paths, not {type(entry).__name__}.")
+    return Path(entry).expanduser()
+
+
+def _folders_around(checkpoint: Path, root: Path | None) -> list[Path]:
+    """From the checkpoints' folder up to the run's."""
+    home = home_of(checkpoint)
+    above = [folder for folder in home.parents if root is not None and folder.is_relative_to(root)]
+    if not above and home.name.lower() in ("checkpoints", "ckpts", "ckpt", "weights"):
+        above = [home.parent]
+    return [home, *above]

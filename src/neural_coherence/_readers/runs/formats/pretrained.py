@@ -1,0 +1,95 @@
+"""A folder from transformers' `save_pretrained`.
+
+Saving renames keys, splits fused experts and drops tied weights. Only `from_pretrained` undoes that.
+"""
+
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from neural_coherence._errors import CoherenceError, require
+
+from .keys import mismatch, shape_fault
+from .state_dict import StateDict
+
+# A config can name attention kernels on the hub, and those are code.
+LOCAL_CODE_ONLY = {"attn_implementation": None, "experts_implementation": None}
+
+
+def is_transformers_model(model: nn.Module) -> bool:
+    library = sys.modules.get("transformers")
+    return library is not None and isinstance(model, library.PreTrainedModel)
+
+
+class Pretrained(StateDict):
+    def read(self, model: nn.Module) -> dict[str, Tensor]:
+        state: dict[str, Tensor] = self._load_twin(model).state_dict()
+        own = model.state_dict()
+        # The user may have changed the model since it was made from its config.
+        faults = (
+            [key for key in own if key not in state],
+            [key for key in state if key not in own],
+            [
+                shape_fault(k, state[k].shape, t.shape)
+                for k, t in own.items()
+                if state.get(k, t).shape != t.shape
+            ],
+        )
+        if any(faults):
+            raise mismatch(*faults)
+        return {key: state[key] for key in own}
+
+    def write(self, state: Mapping[str, Tensor], model: nn.Module, folder: Path) -> None:
+        twin = self._load_twin(model)
+        twin.load_state_dict(state)
+        with quiet_transformers():
+            twin.save_pretrained(folder)
+
+    def _load_twin(self, model: Any) -> Any:
+        """A second model of the same class, made of this checkpoint's tensors without copying them."""
+        tensors = {key: file.read(stored) for key, (file, stored) in self.stored.items()}
+        with quiet_transformers(), torch.random.fork_rng(devices=[]):
+            try:
+                twin, report = type(model).from_pretrained(
+                    None,
+                    config=model.config,
+                    state_dict=tensors,
+                    dtype=model.dtype,
+                    ignore_mismatched_sizes=True,  # so that they are reported below, with the rest
+                    output_loading_info=True,
+                    use_kernels=False,
+                    **_constructor_options(model),
+                )
+            except (RuntimeError, TypeError, ValueError) as error:
+                raise CoherenceError(
+                    f"{type(model).__name__}.from_pretrained cannot load the weights: {error}"
+                ) from error
+        misshapen = [shape_fault(*fault) for fault in sorted(report["mismatched_keys"])]
+        if report["missing_keys"] or report["unexpected_keys"] or misshapen:
+            raise mismatch(sorted(report["missing_keys"]), sorted(report["unexpected_keys"]), misshapen)
+        return twin
+
+
+def _constructor_options(model: nn.Module) -> dict[str, bool]:
+    """The one common choice that a config does not record."""
+    return {"add_pooling_layer": False} if getattr(model, "pooler", True) is None else {}
+
+
+@contextmanager
+def quiet_transformers() -> Iterator[None]:
+    """Without this, each checkpoint prints a progress bar and a report."""
+    logging = require("transformers", "transformers").utils.logging
+    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if bars:
+            logging.enable_progress_bar()

@@ -1,0 +1,75 @@
+"""A saved `state_dict()`, in one file or in shards. The other formats refine this one."""
+
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from ..files import Stored, WeightFile
+from .keys import match_keys, tensors_of
+
+
+class StateDict:
+    def __init__(self, files: Mapping[str, WeightFile], ema: bool) -> None:
+        self.files = files
+        self.stored = {
+            key: (file, stored)
+            for file in files.values()
+            for key, stored in ((ema and file.weights.ema) or file.weights.raw).items()
+        }
+        self.shapes = {key: stored.shape for key, (_, stored) in self.stored.items()}
+
+    def read(self, model: nn.Module) -> dict[str, Tensor]:
+        keys, own = self.match(self.shapes, model), tensors_of(model)
+        sources = {self.stored[source] for source in keys.values()}  # a tied tensor is read once
+        # In the order of the file, which spares a disk its seeks.
+        tensors = {
+            pair: pair[0].read(pair[1]) for pair in dict.fromkeys(self.stored.values()) if pair in sources
+        }
+        return {key: _shaped_like(tensors[self.stored[source]], own[key]) for key, source in keys.items()}
+
+    def write(self, state: Mapping[str, Tensor], model: nn.Module, folder: Path) -> None:
+        """Copy the files into `folder`, with `state` in the place of their weights."""
+        replacements = {
+            self.stored[source]: state[key] for key, source in self.match(self.shapes, model).items()
+        }
+        for file in self.files.values():
+            # Loaders differ on whether they take the raw or the EMA weights, so both are replaced.
+            for weights in (file.weights.raw, file.weights.ema) if file.weights.ema else ():
+                keys = self.match({key: stored.shape for key, stored in weights.items()}, model)
+                replacements |= {(file, weights[source]): state[key] for key, source in keys.items()}
+        for name, file in self.files.items():
+            own: list[tuple[Stored, Tensor]] = [(s, t) for (f, s), t in replacements.items() if f is file]
+            file.write_copy(folder / name, own)
+
+    def match(self, shapes: Mapping[str, tuple[int, ...]], model: nn.Module) -> dict[str, str]:
+        """For each key of the model that the checkpoint sets, its stored key."""
+        wanted = tensors_of(model)
+        composite = any(file.weights.composite for file in self.files.values())
+        if type(model).__module__ == "timm.models.convnext" and "downsample_layers.0.0.weight" in shapes:
+            renamed = _timm_names(shapes, model)
+            keys = match_keys({key: shape for key, (_, shape) in renamed.items()}, wanted)
+            return {key: renamed[name][0] for key, name in keys.items()}
+        return match_keys(shapes, wanted, composite)
+
+
+def _timm_names(
+    shapes: Mapping[str, tuple[int, ...]], model: nn.Module
+) -> dict[str, tuple[str, tuple[int, ...]]]:
+    """timm's name for each tensor of the original ConvNeXt code, with its stored key and timm's shape."""
+    convert = sys.modules[type(model).__module__].checkpoint_filter_fn
+    renamed = {}
+    for key, shape in shapes.items():
+        try:
+            converted = convert({key: torch.empty(shape, device="meta")}, model)
+        except (KeyError, RuntimeError):  # another size of ConvNeXt: left for the mismatch to report
+            converted = {key: torch.empty(shape, device="meta")}
+        renamed |= {name: (key, tuple(tensor.shape)) for name, tensor in converted.items()}
+    return renamed
+
+
+def _shaped_like(tensor: Tensor, own: Tensor) -> Tensor:
+    same = nn.parameter.is_lazy(own) or tensor.shape == own.shape
+    return tensor if same else tensor.reshape(own.shape)

@@ -1,0 +1,54 @@
+"""What differs between trainers. The defaults describe a hand-written loop."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from neural_coherence._errors import CoherenceError
+
+from ..models import HOW_TO_NAME, Shapes
+from ..records import BuiltModel
+from ..saved import Saved
+from ..scores import Log
+from ..steps import EPOCH_WORDS, STEP_WORDS
+
+
+class Trainer:
+    name = "plain files"
+    keep_more = "Save each epoch to a file of its own, with the epoch in its name."
+
+    def __init__(self, saved: Sequence[Saved], folders: Sequence[Path]) -> None:
+        self.saved = saved  # the readable checkpoints, oldest first
+        self.folders = folders  # where the run's other files may lie, nearest first
+        self.facts = saved[-1].facts
+
+    def wrote_this(self) -> bool:
+        return True
+
+    def read_log(self) -> Log:
+        log = Log("the checkpoints")
+        for one in self.saved:
+            values = one.facts | section(one.facts, "metrics")
+            log.add(one.path, {k: v for k, v in values.items() if k not in STEP_WORDS + EPOCH_WORDS})
+        return log
+
+    def build_model(self, shapes: Shapes) -> BuiltModel:
+        raise CoherenceError(f"The run's files do not say which architecture was trained. {HOW_TO_NAME}")
+
+    def model_spec(self) -> str | None:
+        """The `--model` that names what `build_model` builds, if there is one."""
+        return None
+
+    def config_places(self) -> list[str]:
+        return [str(folder) for folder in self.folders]
+
+    def find(self, name: str) -> Path | None:
+        return next((folder / name for folder in self.folders if (folder / name).is_file()), None)
+
+
+def section(facts: dict[str, Any], *keys: str) -> dict[str, Any]:
+    """The dictionary nested under `keys`, or an empty one."""
+    for key in keys:
+        inner = facts.get(key)
+        facts = inner if isinstance(inner, dict) else {}
+    return facts

@@ -1,0 +1,53 @@
+"""Lightning: `version_K/checkpoints/*.ckpt`, with the CSV logger's `metrics.csv` one folder up."""
+
+from collections.abc import Container
+from functools import cache
+from pathlib import Path
+
+from ..saved import Saved
+from ..score_tables import logged_rows
+from ..scores import Log
+from .base import Trainer, section
+
+
+class Lightning(Trainer):
+    name = "Lightning"
+    keep_more = "Lightning keeps only the last checkpoint; train with ModelCheckpoint(save_top_k=-1)."
+
+    def wrote_this(self) -> bool:
+        return "pytorch-lightning_version" in self.facts
+
+    def read_log(self) -> Log:
+        log = Log("the checkpoints", of_ema=self.saved[-1].has_ema)  # validation runs on the average
+        rows_of = cache(lambda path: logged_rows(path, "step"))
+        for one in self.saved:
+            if path := self._metrics_file(one):
+                log.source = path.name
+                log.add(one.path, rows_of(path).get(_logged_step(one, rows_of(path)), {}))
+            for key, state in section(one.facts, "callbacks").items():
+                if key.startswith("ModelCheckpoint") and isinstance(state, dict) and state.get("monitor"):
+                    log.monitored, log.monitored_is_higher = state["monitor"].lower(), "'max'" in key
+                    if not path:  # other loggers leave no CSV file
+                        log.add(one.path, {state["monitor"].lower(): state.get("current_score")})
+        return log
+
+    def _metrics_file(self, saved: Saved) -> Path | None:
+        # A resumed run, given as a list, has one log in each version's folder.
+        for folder in saved.path.absolute().parents:
+            if folder.name.startswith("version_") and (folder / "metrics.csv").is_file():
+                return folder / "metrics.csv"
+        if beside := self.find("metrics.csv"):
+            return beside
+        # With its own `dirpath`, a checkpoint lies apart from the log. Only a sole log is surely its own.
+        apart = {path for folder in self.folders for path in folder.glob("*/version_*/metrics.csv")}
+        return apart.pop() if len(apart) == 1 else None
+
+
+def _logged_step(saved: Saved, logged: Container[int]) -> int:
+    """The log counts batches from 0. The checkpoint counts the steps of all optimisers, from 1."""
+    steps: int = saved.facts.get("global_step", 0)
+    loop = section(saved.facts, "loops", "fit_loop", "epoch_loop.state_dict")
+    batches: int = loop.get("_batches_that_stepped", steps)
+    if batches in (steps - 1, steps):
+        return steps - 1
+    return batches if batches in logged else batches - 1  # the count moves on before the epoch ends

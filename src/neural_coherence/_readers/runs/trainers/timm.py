@@ -1,0 +1,72 @@
+"""timm's train.py: `checkpoint-N.pth.tar`, `args.yaml` and `summary.csv`."""
+
+from functools import cached_property
+from typing import Any
+
+import yaml
+
+from neural_coherence._errors import CoherenceError
+
+from ..models import Shapes, from_timm
+from ..records import BuiltModel
+from ..score_tables import logged_rows
+from ..scores import Log
+from ..steps import epoch_of
+from .base import Trainer, section
+
+
+class _ArgsLoader(yaml.SafeLoader):
+    """Safe, and also reads the tuples that `yaml.dump` tags. Any other Python object becomes None."""
+
+
+_ArgsLoader.add_constructor("tag:yaml.org,2002:python/tuple", yaml.SafeLoader.construct_sequence)
+_ArgsLoader.add_multi_constructor("tag:yaml.org,2002:python/", lambda *_: None)  # type: ignore[no-untyped-call]
+
+
+class Timm(Trainer):
+    name = "timm"
+    keep_more = "timm keeps its 10 best checkpoints; train with a larger --checkpoint-hist."
+
+    def wrote_this(self) -> bool:
+        return {"arch", "version"} <= self.facts.keys() or all(map(self.find, ("args.yaml", "summary.csv")))
+
+    @cached_property
+    def args(self) -> dict[str, Any]:
+        stored = section(self.facts, "args")
+        if (path := self.find("args.yaml")) is None:
+            return stored
+        try:
+            written = yaml.load(path.read_bytes(), _ArgsLoader)
+        except (OSError, yaml.YAMLError) as error:
+            raise CoherenceError(f"{path} is not readable YAML. Fix or remove it. {error}") from error
+        return stored | (written if isinstance(written, dict) else {})
+
+    def read_log(self) -> Log:
+        summary = self.find("summary.csv")
+        monitored = f"eval_{self.args.get('eval_metric') or 'top1'}"
+        # With EMA on, train.py logs the EMA's scores in the place of the model's, unless it is on the CPU.
+        of_ema = self.saved[-1].has_ema and not self.args.get("model_ema_force_cpu")
+        log = Log(summary.name if summary else "the checkpoints", monitored=monitored, of_ema=of_ema)
+        rows = logged_rows(summary, "epoch") if summary else {}
+        for one in self.saved:
+            if (epoch := epoch_of(one)) is not None and epoch in rows:
+                log.add(one.path, rows[epoch])
+            elif self.args:  # they say what the stored metric is
+                log.add(one.path, {monitored: one.facts.get("metric")})
+        return log
+
+    def model_spec(self) -> str | None:
+        return f"timm:{self.args['model']}" if self.args.get("model") else None
+
+    def build_model(self, shapes: Shapes) -> BuiltModel:
+        args = self.args
+        if not args.get("model"):
+            return super().build_model(shapes)
+        options = {
+            "num_classes": args.get("num_classes"),
+            "in_chans": args.get("in_chans") or (args.get("input_size") or [None])[0],
+            "global_pool": args.get("gp"),
+            "bn_eps": args.get("bn_eps"),
+            "drop_path_rate": args.get("drop_path"),
+        }
+        return from_timm(str(args["model"]), shapes, **options | section(args, "model_kwargs"))
