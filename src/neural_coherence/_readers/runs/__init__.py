@@ -14,10 +14,11 @@ from typing import get_args
 
 from neural_coherence._errors import CoherenceError
 
-from .discovery import Series, from_folder, from_list, home_of
+from .discovery import Series, from_folder, from_list, homes_of
 from .hub import SCHEME, Hub, HubRun
 from .records import BuiltModel, Checkpoint, Skipped
 from .run import Run
+from .saved import FOLDER_WEIGHTS
 from .score_tables import read_user_scores
 from .scores import Scoring, WeightsChoice, choose_scores
 from .trainers import Trainer, trainer_of
@@ -48,7 +49,8 @@ def open_run(
         if scores is None:
             return choose_scores(trainer.read_log(), metric, higher_is_better, weights, has_ema)
         log, column = read_user_scores(Path(scores).expanduser(), series.saved, series.steps, metric)
-        log.of_ema = weights == "ema"  # the user's table is about the weights that the user asks for
+        # The user's table is about the weights that the user asks for, else about the trainer's choice.
+        log.of_ema = trainer.validates_ema() if weights == "auto" else weights == "ema"
         return choose_scores(log, column, higher_is_better, weights, has_ema)
 
     if isinstance(run, str) and run.startswith(SCHEME):
@@ -65,19 +67,21 @@ def open_run(
     else:
         raise CoherenceError(f"{run} does not exist. Pass a run's folder, or hf://org/name for the hub.")
     readable = [one for one in series.saved if not one.problem]
-    trainer = trainer_of(readable, _folders_around(readable[-1].path, root))
+    trainer = trainer_of(readable, _folders_around(homes_of(readable)[-1], root))
     return Run(series, trainer, score(series, trainer), trust_pickle)
 
 
 def _checkpoint_path(entry: AnyPath) -> Path:
     if not isinstance(entry, str | PathLike):
         raise CoherenceError(f"A list of checkpoints holds paths, not {type(entry).__name__}.")
-    return Path(entry).expanduser()
+    path = Path(entry).expanduser()
+    # What `save_pretrained` wrote means nothing without its config, so its folder is the checkpoint.
+    has_config = any(map(Path.exists, (path.parent / "config.json", path.parent / "adapter_config.json")))
+    return path.parent if path.name in FOLDER_WEIGHTS and has_config else path
 
 
-def _folders_around(checkpoint: Path, root: Path | None) -> list[Path]:
+def _folders_around(home: Path, root: Path | None) -> list[Path]:
     """From the checkpoints' folder up to the run's."""
-    home = home_of(checkpoint)
     above = [folder for folder in home.parents if root is not None and folder.is_relative_to(root)]
     if not above and home.name.lower() in ("checkpoints", "ckpts", "ckpt", "weights"):
         above = [home.parent]

@@ -45,8 +45,7 @@ def from_list(paths: Sequence[Path], trust_pickle: bool) -> Series:
     saved = [describe(path, trust_pickle) for path in paths]
     if all(one.problem for one in saved):
         raise _nothing_usable("The list", [Skipped(str(one.path), one.problem or "") for one in saved])
-    names = [str(path.absolute().relative_to(home_of(path))) for path in paths]
-    for candidate in candidate_steps(saved, names):
+    for candidate in candidate_steps(saved, _names(saved)):
         steps = [step for step in candidate if step is not None]
         if len(steps) == len(saved) and all(a < b for a, b in pairwise(steps)):
             return Series(saved, steps, [], [])
@@ -69,10 +68,11 @@ def from_folder(root: Path, trust_pickle: bool) -> Series:
         skipped += [Skipped(str(path), "an alias that the trainer overwrites") for path in aliases]
         usable = [one for one in usable if one.path not in aliases]
 
-    candidates = candidate_steps(usable, [str(one.path.relative_to(root)) for one in usable])
+    candidates = candidate_steps(usable, _names(usable))
     steps = max(candidates, key=lambda steps: len(set(steps) - {None}))
     if all(step is None for step in steps):
         if len(usable) > 1:
+            _check_one_run(root, usable)
             raise CoherenceError(
                 f"The checkpoints in {root} have no step, stored or in their names. "
                 "Number the files, or pass them as a list in training order."
@@ -97,12 +97,21 @@ def from_folder(root: Path, trust_pickle: bool) -> Series:
     return Series([by_step[step] for step in order], order, sorted(skipped, key=lambda s: s.path), [])
 
 
-def home_of(path: Path) -> Path:
-    """The folder in which the checkpoint's siblings are."""
-    home = path.absolute().parent
+def homes_of(saved: Sequence[Saved]) -> list[Path]:
+    """For each checkpoint, the folder in which its siblings are."""
+    homes = {parent: _home(parent) for parent in {one.path.absolute().parent for one in saved}}
+    return [homes[one.path.absolute().parent] for one in saved]
+
+
+def _home(home: Path) -> Path:
     while _STEP_FOLDER.fullmatch(home.name.lower()) and not _holds_a_series(home):
         home = home.parent
     return home
+
+
+def _names(saved: Sequence[Saved]) -> list[str]:
+    pairs = zip(saved, homes_of(saved), strict=True)
+    return [str(one.path.absolute().relative_to(home)) for one, home in pairs]
 
 
 def _holds_a_series(folder: Path) -> bool:
@@ -164,16 +173,14 @@ def _sample(saved: Saved, trust_pickle: bool) -> int:
             for file in files.values():
                 for _, stored in sorted(file.weights.raw.items()):
                     start = stored._replace(shape=(min(stored.span, 64),), stride=(1,))
-                    digest.update(repr(file.read(start).tolist()))
+                    digest.update(repr(file.read(start).tolist()).encode())
     except CheckpointError as error:
         raise CoherenceError(f"{saved.path} changed while the run was opened. Try again.") from error
     return digest.intdigest()
 
 
 def _check_one_run(root: Path, saved: Sequence[Saved]) -> None:
-    home_by_parent = {one.path.parent: one.path for one in saved}
-    home_by_parent = {parent: home_of(path) for parent, path in home_by_parent.items()}
-    homes = Counter(home_by_parent[one.path.parent] for one in saved)
+    homes = Counter(homes_of(saved))
     if len(homes) > 1:
         listed = [f"  {home} ({count} saved)" for home, count in sorted(homes.items())]
         raise CoherenceError("\n".join([f"{root} holds {len(homes)} runs. Pass one of:", *listed[:20]]))

@@ -16,12 +16,25 @@ from .discovery import Series
 from .formats import StateDict, format_of
 from .models import Shapes, from_spec
 from .records import BuiltModel, Checkpoint
-from .saved import FOLDER_PARTS, FOLDER_WEIGHTS, open_checkpoint
+from .saved import FOLDER_WEIGHTS, open_checkpoint
 from .scores import Scoring
 from .trainers import Trainer
 
 # What a model's folder needs besides weights: configs, vocabularies, chat templates.
-COMPANIONS = ("*config.json", "*token*", "vocab.*", "merges.txt", "*.model", "*.spm", "chat_template.*")
+COMPANIONS = (
+    "config.json",
+    "adapter_config.json",
+    "generation_config.json",
+    "*processor_config.json",
+    "tokenizer*",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "vocab.*",
+    "merges.txt",
+    "*piece*.model",
+    "*.spm",
+    "chat_template.*",
+)
 
 
 class Run:
@@ -59,10 +72,7 @@ class Run:
         `CoherenceError` if its weights do not fit the model.
         """
         with self._fetch(checkpoint) as path, open_checkpoint(path, self._trust_pickle) as files:
-            try:
-                return format_of(path, model)(files, self.weights == "EMA").read(model)
-            except OSError as error:
-                raise CheckpointError(f"the file cannot be read: {error.strerror}") from error
+            return format_of(path, model)(files, self.weights == "EMA").read(model)
 
     def write(self, state: Mapping[str, Tensor], like: Checkpoint, model: nn.Module, out: Path) -> None:
         """Save `state`, keyed as `read` returns it, as a checkpoint of the same kind as `like`."""
@@ -101,16 +111,13 @@ class Run:
         return {}
 
     def _complete_folder(self, draft: Path, like: Path) -> None:
-        indexes = [like / name for name in FOLDER_WEIGHTS if name.endswith(".json")]
-        kept_shards = [index for index in indexes if any(draft.glob(f"{index.name.partition('.')[0]}-*"))]
-        companions = [
-            file
-            for folder in (like, *self._trainer.folders[:1])
-            for c in COMPANIONS
-            for file in folder.glob(c)
-        ]
-        for file in (*kept_shards, *companions):
-            if file.is_file() and not FOLDER_PARTS.fullmatch(file.name) and not (draft / file.name).exists():
+        """Add what the weights need to be loaded. A tokenizer may have been saved once, for the whole run."""
+        folders = (like, *self._trainer.folders[:1])
+        files = [file for folder in folders for pattern in COMPANIONS for file in folder.glob(pattern)]
+        if not any((draft / name).exists() for name in FOLDER_WEIGHTS):  # shards, copied one by one
+            files += like.glob("*.index.json")
+        for file in files:
+            if file.is_file() and not (draft / file.name).exists():
                 shutil.copyfile(file, draft / file.name)
 
 

@@ -27,7 +27,7 @@ FOLDER_PARTS = re.compile(
     r".*-\d+-of-\d+\.\w+|trainer_state\.json"
     r"|(optimizer|scheduler|scaler|rng_state|random_states|training_args)(_\d+)?\.(pt|pth|bin|pkl)"
 )
-_MAX_FACT_DEPTH = 3
+_MAX_FACT_DEPTH = 4
 
 
 @dataclass(frozen=True)

@@ -108,7 +108,8 @@ def may_be_validation(metric: str) -> bool:
 
 
 def _validation_metrics(log: Log) -> list[str]:
-    """Best first: what the trainer monitored, accuracy, another score, a loss."""
+    """Best first: what the trainer monitored, accuracy, another score. Losses come after all of them,
+    because the rules that weigh the source score need one that rises with quality."""
 
     def is_validation(name: str) -> bool:
         if log.validation_is_called_test:
@@ -120,8 +121,8 @@ def _validation_metrics(log: Log) -> list[str]:
         per_batch = words.endswith(" step")
         return (
             per_batch,
-            name != log.monitored,
             not higher,
+            name != log.monitored,
             not _ACCURACY.search(words),
             "ema" in words.split(),
         )

@@ -98,11 +98,14 @@ def _zip_index(file: IO[bytes]) -> Index:
     def locate(storage: str) -> range:
         return place_of(f"data/{storage}")
 
-    def content(name: str) -> bytes:  # not zipfile's read: torch may leave the checksums out
+    def content(name: str) -> bytes:
         place = place_of(name)
         _check_index_size(len(place))
         file.seek(place.start)
-        return file.read(len(place))
+        data = file.read(len(place))
+        if records[name].CRC and zlib.crc32(data) != records[name].CRC:  # torch may leave checksums out
+            raise CheckpointError(INCOMPLETE)
+        return data
 
     def reseal(copy: IO[bytes], storages: Iterable[str]) -> None:
         with zipfile.ZipFile(copy, "a") as sealed:

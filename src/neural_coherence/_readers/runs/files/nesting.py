@@ -42,11 +42,11 @@ def find_weights(tree: Any, depth: int = 0) -> Weights:
     if usual := next((key for key in _USUAL_KEYS if key in nested), None):
         return Weights(nested[usual], ema)
     if len(nested) == 1:
-        return Weights(*nested.values(), ema)
+        return Weights(nested.popitem()[1], ema)
     if nested:
         joined = {f"{name}.{key}": value for name, state in nested.items() for key, value in state.items()}
         return Weights(joined, ema, composite=True)
-    return Weights(ema, ema) if ema else Weights(_flat_state(tree), {})
+    return Weights(ema or _flat_state(tree), {})
 
 
 def _flat_state(tree: dict[Any, Any]) -> dict[str, Stored]:

@@ -19,8 +19,8 @@ from .pickles import Stored
 
 
 class WeightFile:
-    def __init__(self, file: io.BufferedIOBase | IO[bytes]) -> None:
-        self._file: Any = file
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file: Any = file  # IO[bytes] does not declare readinto
         self._index = read_index(self._file)
         self.tree = self._index.tree
         try:
@@ -52,8 +52,11 @@ class WeightFile:
     def _read_bytes(self, stored: Stored) -> Tensor:
         self._file.seek(self._start(stored))
         data = _empty_span(stored)
-        if self._file.readinto(data.numpy().data) != len(data):
-            raise CheckpointError(INCOMPLETE)
+        try:
+            if self._file.readinto(data.numpy().data) != len(data):
+                raise CheckpointError(INCOMPLETE)
+        except OSError as error:
+            raise CheckpointError(f"the file cannot be read: {error.strerror}") from error
         return data
 
     def _start(self, stored: Stored) -> int:

@@ -2,12 +2,16 @@
 
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import torch
 from torch import Tensor, nn
 
-from ..files import Stored, WeightFile
+from neural_coherence._errors import CoherenceError
+
+from ..files import WeightFile
 from .keys import match_keys, tensors_of
 
 
@@ -23,25 +27,19 @@ class StateDict:
 
     def read(self, model: nn.Module) -> dict[str, Tensor]:
         keys, own = self.match(self.shapes, model), tensors_of(model)
-        sources = {self.stored[source] for source in keys.values()}  # a tied tensor is read once
-        # In the order of the file, which spares a disk its seeks.
-        tensors = {
-            pair: pair[0].read(pair[1]) for pair in dict.fromkeys(self.stored.values()) if pair in sources
-        }
-        return {key: _shaped_like(tensors[self.stored[source]], own[key]) for key, source in keys.items()}
+        read_once = cache(WeightFile.read)  # tied weights stay one tensor
+        return {key: _shaped_like(read_once(*self.stored[source]), own[key]) for key, source in keys.items()}
 
     def write(self, state: Mapping[str, Tensor], model: nn.Module, folder: Path) -> None:
         """Copy the files into `folder`, with `state` in the place of their weights."""
-        replacements = {
-            self.stored[source]: state[key] for key, source in self.match(self.shapes, model).items()
-        }
-        for file in self.files.values():
+        new = {self.stored[source]: state[key] for key, source in self.match(self.shapes, model).items()}
+        for name, file in self.files.items():
             # Loaders differ on whether they take the raw or the EMA weights, so both are replaced.
             for weights in (file.weights.raw, file.weights.ema) if file.weights.ema else ():
-                keys = self.match({key: stored.shape for key, stored in weights.items()}, model)
-                replacements |= {(file, weights[source]): state[key] for key, source in keys.items()}
-        for name, file in self.files.items():
-            own: list[tuple[Stored, Tensor]] = [(s, t) for (f, s), t in replacements.items() if f is file]
+                with suppress(CoherenceError):  # an average in a layout of its own is no loader's choice
+                    keys = self.match({key: stored.shape for key, stored in weights.items()}, model)
+                    new |= {(file, weights[source]): state[key] for key, source in keys.items()}
+            own = [(stored, tensor) for (owner, stored), tensor in new.items() if owner is file]
             file.write_copy(folder / name, own)
 
     def match(self, shapes: Mapping[str, tuple[int, ...]], model: nn.Module) -> dict[str, str]:
@@ -60,7 +58,7 @@ def _timm_names(
 ) -> dict[str, tuple[str, tuple[int, ...]]]:
     """timm's name for each tensor of the original ConvNeXt code, with its stored key and timm's shape."""
     convert = sys.modules[type(model).__module__].checkpoint_filter_fn
-    renamed = {}
+    renamed: dict[str, tuple[str, tuple[int, ...]]] = {}
     for key, shape in shapes.items():
         try:
             converted = convert({key: torch.empty(shape, device="meta")}, model)

@@ -25,6 +25,10 @@ class Trainer:
     def wrote_this(self) -> bool:
         return True
 
+    def validates_ema(self) -> bool:
+        """Whether its validation ran on the averaged weights."""
+        return False
+
     def read_log(self) -> Log:
         log = Log("the checkpoints")
         for one in self.saved:

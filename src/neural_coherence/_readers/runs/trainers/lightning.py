@@ -1,6 +1,5 @@
 """Lightning: `version_K/checkpoints/*.ckpt`, with the CSV logger's `metrics.csv` one folder up."""
 
-from collections.abc import Container
 from functools import cache
 from pathlib import Path
 
@@ -17,13 +16,16 @@ class Lightning(Trainer):
     def wrote_this(self) -> bool:
         return "pytorch-lightning_version" in self.facts
 
+    def validates_ema(self) -> bool:
+        return self.saved[-1].has_ema
+
     def read_log(self) -> Log:
-        log = Log("the checkpoints", of_ema=self.saved[-1].has_ema)  # validation runs on the average
+        log = Log("the checkpoints", of_ema=self.validates_ema())
         rows_of = cache(lambda path: logged_rows(path, "step"))
         for one in self.saved:
             if path := self._metrics_file(one):
                 log.source = path.name
-                log.add(one.path, rows_of(path).get(_logged_step(one, rows_of(path)), {}))
+                log.add(one.path, rows_of(path).get(_logged_step(one), {}))
             for key, state in section(one.facts, "callbacks").items():
                 if key.startswith("ModelCheckpoint") and isinstance(state, dict) and state.get("monitor"):
                     log.monitored, log.monitored_is_higher = state["monitor"].lower(), "'max'" in key
@@ -43,11 +45,13 @@ class Lightning(Trainer):
         return apart.pop() if len(apart) == 1 else None
 
 
-def _logged_step(saved: Saved, logged: Container[int]) -> int:
+def _logged_step(saved: Saved) -> int:
     """The log counts batches from 0. The checkpoint counts the steps of all optimisers, from 1."""
     steps: int = saved.facts.get("global_step", 0)
-    loop = section(saved.facts, "loops", "fit_loop", "epoch_loop.state_dict")
-    batches: int = loop.get("_batches_that_stepped", steps)
-    if batches in (steps - 1, steps):
+    loop = section(saved.facts, "loops", "fit_loop")
+    batches: int = section(loop, "epoch_loop.state_dict").get("_batches_that_stepped", steps)
+    if batches in (steps - 1, steps):  # one optimiser
         return steps - 1
-    return batches if batches in logged else batches - 1  # the count moves on before the epoch ends
+    epochs = section(loop, "epoch_progress", "current")
+    # By the end of the epoch, the count has moved past its last batch.
+    return batches - 1 if epochs.get("processed") == epochs.get("started") else batches

@@ -5,7 +5,7 @@ from typing import Any
 
 import yaml
 
-from neural_coherence._errors import CoherenceError
+from neural_coherence._errors import CoherenceError, require
 
 from ..models import Shapes, from_timm
 from ..records import BuiltModel
@@ -13,14 +13,6 @@ from ..score_tables import logged_rows
 from ..scores import Log
 from ..steps import epoch_of
 from .base import Trainer, section
-
-
-class _ArgsLoader(yaml.SafeLoader):
-    """Safe, and also reads the tuples that `yaml.dump` tags. Any other Python object becomes None."""
-
-
-_ArgsLoader.add_constructor("tag:yaml.org,2002:python/tuple", yaml.SafeLoader.construct_sequence)
-_ArgsLoader.add_multi_constructor("tag:yaml.org,2002:python/", lambda *_: None)  # type: ignore[no-untyped-call]
 
 
 class Timm(Trainer):
@@ -36,17 +28,20 @@ class Timm(Trainer):
         if (path := self.find("args.yaml")) is None:
             return stored
         try:
-            written = yaml.load(path.read_bytes(), _ArgsLoader)
+            written = yaml.safe_load(path.read_bytes())
         except (OSError, yaml.YAMLError) as error:
-            raise CoherenceError(f"{path} is not readable YAML. Fix or remove it. {error}") from error
+            raise CoherenceError(f"{path} is not readable YAML. Fix or remove it.") from error
         return stored | (written if isinstance(written, dict) else {})
+
+    def validates_ema(self) -> bool:
+        # train.py logs the EMA's scores in the place of the model's, unless it keeps the EMA on the CPU.
+        return self.saved[-1].has_ema and not self.args.get("model_ema_force_cpu")
 
     def read_log(self) -> Log:
         summary = self.find("summary.csv")
         monitored = f"eval_{self.args.get('eval_metric') or 'top1'}"
-        # With EMA on, train.py logs the EMA's scores in the place of the model's, unless it is on the CPU.
-        of_ema = self.saved[-1].has_ema and not self.args.get("model_ema_force_cpu")
-        log = Log(summary.name if summary else "the checkpoints", monitored=monitored, of_ema=of_ema)
+        source = summary.name if summary else "the checkpoints"
+        log = Log(source, monitored=monitored, of_ema=self.validates_ema())
         rows = logged_rows(summary, "epoch") if summary else {}
         for one in self.saved:
             if (epoch := epoch_of(one)) is not None and epoch in rows:
@@ -69,4 +64,7 @@ class Timm(Trainer):
             "bn_eps": args.get("bn_eps"),
             "drop_path_rate": args.get("drop_path"),
         }
-        return from_timm(str(args["model"]), shapes, **options | section(args, "model_kwargs"))
+        built = from_timm(str(args["model"]), shapes, **options | section(args, "model_kwargs"))
+        recipe = vars(built.model)["pretrained_cfg"]
+        recipe.update(require("timm.data", "timm").resolve_data_config(args, recipe))
+        return built

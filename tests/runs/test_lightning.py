@@ -1,0 +1,144 @@
+"""Runs of the real Lightning trainer."""
+
+from pathlib import Path
+
+import lightning
+import pytest
+import torch
+from lightning.pytorch.callbacks import EMAWeightAveraging, ModelCheckpoint
+from lightning.pytorch.loggers import CSVLogger
+from runs.small_runs import assert_same, halved, network, reasons, scores, snapshot, steps
+from torch import nn
+from torch.utils.data import DataLoader, TensorDataset
+
+from neural_coherence._errors import CoherenceError
+from neural_coherence._readers.runs import open_run
+
+pytestmark = pytest.mark.filterwarnings("ignore:::lightning")
+
+INPUTS = torch.randn(12, 4, generator=torch.Generator().manual_seed(0))
+
+
+class Classifier(lightning.LightningModule):
+    """It has no forward, a loss with a buffer, and a hyperparameter that torch's safe loader refuses."""
+
+    def __init__(self, data: Path = Path("data")):
+        super().__init__()
+        self.save_hyperparameters()
+        self.net = network()
+        self.loss = nn.CrossEntropyLoss(weight=torch.ones(3))
+        self.validated, self.losses = {}, {}
+
+    def training_step(self, batch):
+        loss = self.loss(self.net(batch[0]), batch[1])
+        self.log("train_loss", loss)
+        return loss
+
+    def validation_step(self, batch):
+        loss = self.loss(self.net(batch[0]), batch[1])
+        self.log("val/loss", loss)
+        self.validated[self.global_step], self.losses[self.global_step] = snapshot(self), loss.item()
+
+    def configure_optimizers(self):
+        return torch.optim.Adam(self.parameters(), lr=0.05)
+
+
+class TwoOptimisers(Classifier):
+    def __init__(self):
+        super().__init__()
+        self.automatic_optimization = False
+
+    def training_step(self, batch):
+        self.manual_backward(super().training_step(batch))
+        for optimizer in self.optimizers():
+            optimizer.step()
+            optimizer.zero_grad()
+
+    def configure_optimizers(self):
+        return [torch.optim.SGD(layer.parameters(), lr=0.1) for layer in (self.net[0], self.net[3])]
+
+
+def fit(folder, *callbacks, module=None, **options):
+    module, data = module or Classifier(), TensorDataset(INPUTS, torch.arange(12) % 3)
+    defaults = {"logger": CSVLogger(folder), "max_epochs": 3, "log_every_n_steps": 1, "accelerator": "cpu"}
+    lightning.Trainer(
+        default_root_dir=folder,
+        callbacks=list(callbacks),
+        enable_progress_bar=False,
+        enable_model_summary=False,
+        **defaults | options,
+    ).fit(module, DataLoader(data, batch_size=3), DataLoader(data, batch_size=12))
+    return module
+
+
+def assert_is_the_live_run(run, module, expected_steps):
+    assert (run.trainer, run.metric, run.higher_is_better) == ("Lightning", "val/loss", False)
+    assert steps(run) == expected_steps
+    assert scores(run) == pytest.approx([module.losses[step] for step in expected_steps])
+    for checkpoint in run.checkpoints:
+        assert_same(run.read(checkpoint, module), module.validated[checkpoint.step])
+
+
+@pytest.mark.parametrize(
+    ("saving", "training", "expected_steps"),
+    [
+        ({"save_last": True}, {}, [4, 8, 12]),
+        ({"filename": "{epoch}-{val/loss:.2f}", "monitor": "val/loss"}, {}, [4, 8, 12]),
+        ({"filename": "best", "monitor": "val/loss"}, {}, [4, 8, 12]),
+        ({}, {"val_check_interval": 2, "max_epochs": 2}, [2, 4, 6, 8]),
+        ({}, {"accumulate_grad_batches": 2}, [2, 4, 6]),
+        ({"every_n_train_steps": 4}, {}, [4, 8, 12]),
+        ({"monitor": "val/loss"}, {"logger": False}, [4, 8, 12]),
+    ],
+)
+def test_weights_and_scores_are_those_of_the_live_run(tmp_path, saving, training, expected_steps):
+    module = fit(tmp_path, ModelCheckpoint(save_top_k=-1, **saving), **training)
+    assert_is_the_live_run(open_run(tmp_path), module, expected_steps)
+
+
+@pytest.mark.parametrize("at_epoch_end", [True, False])
+def test_two_optimisers_count_steps_twice(tmp_path, at_epoch_end):
+    saving = ModelCheckpoint(save_top_k=-1, save_on_train_epoch_end=at_epoch_end)
+    module = fit(tmp_path, saving, module=TwoOptimisers())
+    assert_is_the_live_run(open_run(tmp_path), module, [8, 16, 24])
+
+
+@pytest.mark.parametrize("given", [".", "checkpoints"])
+def test_checkpoints_in_a_folder_apart_from_the_log(tmp_path, given):
+    module = fit(tmp_path, ModelCheckpoint(tmp_path / "checkpoints", save_top_k=-1))
+    assert_is_the_live_run(open_run(tmp_path / given), module, [4, 8, 12])
+
+
+def test_with_averaging_on_the_scores_are_those_of_the_average(tmp_path):
+    module = fit(tmp_path, ModelCheckpoint(save_top_k=-1), EMAWeightAveraging(decay=0.5))
+    run, raw = open_run(tmp_path), open_run(tmp_path, weights="raw")
+    assert run.weights == "EMA"
+    assert_is_the_live_run(run, module, [4, 8, 12])
+    assert scores(raw) == [None] * 3
+    last = raw.checkpoints[-1]
+    assert_same(raw.read(last, module), torch.load(last.path, weights_only=False)["current_model_state"])
+
+
+def test_a_monitored_training_loss_is_not_the_source_score(tmp_path):
+    fit(tmp_path, ModelCheckpoint(save_top_k=-1, monitor="train_loss", save_last=True))
+    run = open_run(tmp_path)
+    assert (run.metric, list(reasons(run))) == ("val/loss", ["last.ckpt"])
+
+
+def test_two_versions_are_two_runs(tmp_path):
+    fit(tmp_path, max_epochs=1)
+    fit(tmp_path, max_epochs=2)
+    with pytest.raises(CoherenceError, match=r"2 runs.*\n.*version_0.*\n.*version_1"):
+        open_run(tmp_path)
+    assert None not in scores(open_run(sorted(tmp_path.rglob("*.ckpt"))))
+
+
+def test_the_inner_network_is_read_and_written_back(tmp_path):
+    module = fit(tmp_path)
+    run, inner = open_run(tmp_path), network(1)
+    state = run.read(run.checkpoints[-1], inner)
+    assert_same(state, module.net.state_dict())
+    run.write(halved(state), run.checkpoints[-1], inner, tmp_path / "mean.ckpt")
+    loaded = Classifier.load_from_checkpoint(tmp_path / "mean.ckpt", weights_only=False)
+    assert_same(loaded.net.state_dict(), halved(state))
+    assert loaded.hparams.data == Path("data")
