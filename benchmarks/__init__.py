@@ -1,0 +1,1 @@
+"""Benchmarks, written against the public interface only."""

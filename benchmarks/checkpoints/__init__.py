@@ -1,0 +1,1 @@
+"""The checkpoint-selection benchmark: plan, train, score, measure, select, publish."""
