@@ -58,6 +58,7 @@ def test_any_metric_can_be_named(tmp_path):
         'Global Step,score\n"3,000",80%\n"1,000",71.5 %\nMean,75.75%\n',
         "epoch\ttrain_loss\tval_acc\tremark\n1.0\t2\t71.5\tfine\n2.0\t1\n3.0\t0.5\t80\t\n",
         "checkpoint,acc\nC:\\runs\\net_1000.pt,71.5\nnet_3000,80\nother.pt,99\n",
+        "step,train_loss,val_acc\n1000,#DIV/0!,71.5\n3000,0.5,80\n",
         "sep=;\nstep;acc\n1000;71.5\n3000;80\n",
     ],
 )

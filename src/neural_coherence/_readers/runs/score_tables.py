@@ -9,27 +9,22 @@ from neural_coherence._errors import CoherenceError
 
 from ..tables import read_table
 from .saved import Saved
-from .scores import Log, default_metric, may_be_validation
+from .scores import Log, default_metric, find_metric, may_be_validation
 from .steps import EPOCH_WORDS, STEP_WORDS, epoch_of
 
 _FILE_WORDS = ("path", "checkpoint", "ckpt", "file", "filename", "name", "revision")
 _KEY_WORDS = (*_FILE_WORDS, *STEP_WORDS, *EPOCH_WORDS)
 _MISSING = {"", "-", "\N{EN DASH}", "\N{EM DASH}", "na", "n/a", "#n/a", "nan", "null", "none"}
 
-Rows = list[dict[str, str]]
-
 
 def logged_rows(path: Path, key: str) -> dict[int, dict[str, float]]:
     """A trainer's log by its `key` column. Sparse rows are merged, and a resumed run's later rows win."""
     if not path.stat().st_size:  # Lightning empties the file to add a column
         return {}
-    table = read_table(path, lambda header: key in header)
-    rows = [row for row in table if _count(row[key]) is not None]
     merged: dict[int, dict[str, float]] = defaultdict(dict)
-    for name, values in _numeric_columns(path, rows).items():
-        for row, value in zip(rows, values, strict=True):
-            if value is not None and (count := _count(row[key])) is not None:
-                merged[count][name] = value
+    for row in read_table(path, lambda header: key in header):
+        if (count := _count(row[key])) is not None:
+            merged[count] |= _numbers(row)
     return merged
 
 
@@ -50,13 +45,9 @@ def read_user_scores(
             f"the run starts with {saved[0].path.name} at step {steps[0]}."
         )
 
-    log, conflicts = Log(str(path)), {}
-    for name, values in _numeric_columns(path, [row for _, row in matched]).items():
-        for (owner, row), value in zip(matched, values, strict=True):
-            if value is not None:
-                if log.columns.get(name, {}).get(owner, value) != value:
-                    conflicts[name] = row[key]
-                log.add(owner, {name: value})
+    log = Log(str(path))
+    for owner, row in matched:
+        log.add(owner, _numbers(row))
     plausible = [name for name in log.columns if may_be_validation(name) or name == "loss"]
     metric = metric or default_metric(log) or (plausible[0] if len(plausible) == 1 else None)
     if metric is None:
@@ -65,8 +56,11 @@ def read_user_scores(
             if log.columns
             else f"{path} has no column of numbers beside {key}."
         )
-    if (twice := conflicts.get(metric.lower())) is not None:
-        raise CoherenceError(f"{path} has two values of {metric} for {key} {twice}. Keep one.")
+    metric = find_metric(log, metric)
+    _check_notation(path, metric, [row[metric].strip() for _, row in matched])
+    for owner, row in matched:
+        if (value := _number(row[metric])) is not None and log.columns[metric].get(owner, value) != value:
+            raise CoherenceError(f"{path} has two values of {metric} for {key} {row[key]}. Keep one.")
     return log, metric
 
 
@@ -101,28 +95,20 @@ def _count(cell: str) -> int | None:
     return int(number) if number is not None and number.is_integer() else None
 
 
-def _numeric_columns(path: Path, rows: Rows) -> Mapping[str, list[float | None]]:
-    columns = {}
-    for name in rows[0] if rows else ():
-        cells = [row[name].strip() for row in rows]
-        values = list(map(_number, cells))
-        filled = [(c, v) for c, v in zip(cells, values, strict=True) if c.lower() not in _MISSING]
-        numbers = [cell for cell, value in filled if value is not None]
-        if _key_word(name) or 2 * len(numbers) <= len(filled):
-            continue
-        if text := [cell for cell, value in filled if value is None]:
-            raise CoherenceError(
-                f"{path}: {text[0]!r} in the column {name} is not a number. Fix or clear it."
-            )
-        # Beside 0.5, is 1,234 one or a thousand? Beside 71%, is 0.7 less or the same?
-        for one, other in ((r"^[^.]*,[^.]*$", r"^[^,]*\.[^,]*$|,.*\."), (r"%", r"^[^%]*$")):
-            pair = [next((cell for cell in numbers if re.search(form, cell)), None) for form in (one, other)]
-            if all(pair):
-                raise CoherenceError(
-                    f"{path}: the column {name} has {pair[0]} and {pair[1]}. Write them alike."
-                )
-        columns[name] = values
-    return columns
+def _check_notation(path: Path, column: str, cells: Sequence[str]) -> None:
+    cells = [cell for cell in cells if cell.lower() not in _MISSING]
+    if text := [cell for cell in cells if _number(cell) is None]:
+        raise CoherenceError(f"{path}: {text[0]!r} in the column {column} is not a number. Fix or clear it.")
+    # Beside 0.5, is 1,234 one or a thousand? Beside 71%, is 0.7 less or the same?
+    for forms in ((r"^[^.]*,[^.]*$", r"^[^,]*\.[^,]*$|,.*\."), (r"%", r"^[^%]*$")):
+        one, other = (next((cell for cell in cells if re.search(form, cell)), None) for form in forms)
+        if one and other:
+            raise CoherenceError(f"{path}: the column {column} has {one} and {other}. Write them alike.")
+
+
+def _numbers(row: Mapping[str, str]) -> dict[str, float]:
+    values = {name: _number(cell) for name, cell in row.items() if cell and not _key_word(name)}
+    return {name: value for name, value in values.items() if value is not None}
 
 
 def _number(cell: str) -> float | None:

@@ -65,7 +65,7 @@ def choose_scores(
 
     notes = []
     if metric is not None:
-        metric = _find(log, metric)
+        metric = find_metric(log, metric)
         if not fits(metric):
             raise CoherenceError(
                 f"{metric} was not measured on the {weights} weights. Leave out --weights or --metric."
@@ -130,7 +130,7 @@ def _validation_metrics(log: Log) -> list[str]:
     return sorted((n for n in log.columns if is_validation(n) and log.direction(n) is not None), key=rank)
 
 
-def _find(log: Log, metric: str) -> str:
+def find_metric(log: Log, metric: str) -> str:
     by_words = {_words(name): name for name in log.columns}
     # Trainers are told `accuracy` or `top1` and log it with a prefix.
     found = (
