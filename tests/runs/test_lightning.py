@@ -125,6 +125,12 @@ def test_a_monitored_training_loss_is_not_the_source_score(tmp_path):
     assert (run.metric, list(reasons(run))) == ("val/loss", ["last.ckpt"])
 
 
+def test_without_a_log_a_second_savers_files_get_no_stale_score(tmp_path):
+    best = ModelCheckpoint(filename="best", monitor="val/loss", mode="max")
+    fit(tmp_path, best, ModelCheckpoint(save_top_k=-1), logger=False)
+    assert scores(open_run(tmp_path)) == [None] * 3
+
+
 def test_two_versions_are_two_runs(tmp_path):
     fit(tmp_path, max_epochs=1)
     fit(tmp_path, max_epochs=2)

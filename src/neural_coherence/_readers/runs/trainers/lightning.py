@@ -26,11 +26,14 @@ class Lightning(Trainer):
             if path := self._metrics_file(one):
                 log.source = path.name
                 log.add(one.path, rows_of(path).get(_logged_step(one), {}))
-            for key, state in section(one.facts, "callbacks").items():
-                if key.startswith("ModelCheckpoint") and isinstance(state, dict) and state.get("monitor"):
-                    log.monitored, log.monitored_is_higher = state["monitor"].lower(), "'max'" in key
-                    if not path:  # other loggers leave no CSV file
-                        log.add(one.path, {state["monitor"].lower(): state.get("current_score")})
+            savers = [key for key in section(one.facts, "callbacks") if key.startswith("ModelCheckpoint")]
+            for key in savers:
+                state = section(one.facts, "callbacks", key)
+                if monitor := state.get("monitor"):
+                    log.monitored, log.monitored_is_higher = monitor.lower(), "'max'" in key
+                    # Other loggers leave no CSV file. In a file that a second saver wrote, the score is old.
+                    if not path and len(savers) == 1:
+                        log.add(one.path, {monitor.lower(): state.get("current_score")})
         return log
 
     def _metrics_file(self, saved: Saved) -> Path | None:
