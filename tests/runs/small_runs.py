@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -18,6 +19,14 @@ def snapshot(model: nn.Module) -> dict[str, Tensor]:
 
 def assert_same(found: Mapping[str, Tensor], expected: Mapping[str, Tensor]) -> None:
     torch.testing.assert_close(dict(found), dict(expected), rtol=0, atol=0)
+
+
+def assert_same_trajectories(measured, recorded) -> None:
+    """What was measured from a run's folder is what a Recorder saw while it trained."""
+    assert (list(measured.steps), measured.layers) == (list(recorded.steps), recorded.layers)
+    assert not np.allclose(recorded.target[0], recorded.target[-1])
+    for name in ("source", "target", "source_score"):
+        np.testing.assert_allclose(getattr(measured, name), getattr(recorded, name), rtol=1e-6, atol=1e-9)
 
 
 def save_networks(folder: Path, names: list[str], **facts: list[object]) -> list[Path]:

@@ -9,8 +9,18 @@ import peft
 import pytest
 import torch
 import transformers as hf
-from runs.small_runs import assert_same, halved, network, reasons, scores, snapshot, steps
+from runs.small_runs import (
+    assert_same,
+    assert_same_trajectories,
+    halved,
+    network,
+    reasons,
+    scores,
+    snapshot,
+    steps,
+)
 
+import neural_coherence as nc
 from neural_coherence._errors import CheckpointError, CoherenceError
 from neural_coherence._readers.runs import open_run
 
@@ -46,9 +56,16 @@ def trained(request, tmp_path_factory):
     data = torch.utils.data.StackDataset(**inputs, labels=torch.arange(6) % 3)
     live = SimpleNamespace(folder=folder / "run", model=model, inputs=inputs, states={}, metrics={})
 
+    live.examples = {
+        "source": inputs,
+        "target": {name: values[:3].flip(-1) for name, values in inputs.items()},
+    }
+    live.recorder = nc.Recorder(model, **live.examples)
+
     class Watch(hf.TrainerCallback):
         def on_evaluate(self, args, state, control, metrics, **_):
             live.states[state.global_step], live.metrics[state.global_step] = snapshot(model), metrics
+            live.recorder.record(state.global_step, metrics["eval_margin"])
 
     trainer = hf.Trainer(
         model,
@@ -75,6 +92,13 @@ def trained(request, tmp_path_factory):
     trainer.save_model()
     trainer.save_state()
     return live
+
+
+@pytest.mark.parametrize("built_from_the_run", [True, False])
+def test_moments_are_those_of_the_live_model(trained, built_from_the_run):
+    model = None if built_from_the_run else trained.model
+    measured = nc.measure(model, trained.folder, device="cpu", **trained.examples)
+    assert_same_trajectories(measured, trained.recorder.trajectories)
 
 
 def test_steps_and_scores_are_those_of_the_log(trained):

@@ -11,9 +11,10 @@ import timm
 import torch
 import torchvision
 import yaml
-from runs.small_runs import assert_same, halved, reasons, scores, snapshot, steps
+from runs.small_runs import assert_same, assert_same_trajectories, halved, reasons, scores, snapshot, steps
 from timm.utils import CheckpointSaver, ModelEmaV3, update_summary
 
+import neural_coherence as nc
 from neural_coherence._errors import CoherenceError
 from neural_coherence._readers.runs import open_run
 
@@ -34,6 +35,8 @@ def trained(tmp_path_factory):
         model, optimizer, args, ema, checkpoint_dir=folder, recovery_dir=folder, max_history=3
     )
     live = SimpleNamespace(folder=folder, raw=[], ema=[])
+    live.examples = {"source": torch.randn(6, 3, 32, 32), "target": torch.rand(3, 3, 32, 32)}
+    live.recorder = nc.Recorder(ema.module, **live.examples)
     for epoch, top1 in enumerate(TOP1):
         model(torch.randn(4, 3, 32, 32)).square().mean().backward()
         optimizer.step()
@@ -43,7 +46,14 @@ def trained(tmp_path_factory):
         saver.save_checkpoint(epoch, metric=top1)
         live.raw.append(snapshot(model))
         live.ema.append(snapshot(ema.module))
+        if epoch:  # the saver evicts the first
+            live.recorder.record(epoch, top1)
     return live
+
+
+def test_timm_moments_are_those_of_the_live_model(trained):
+    measured = nc.measure(None, trained.folder, device="cpu", **trained.examples)
+    assert_same_trajectories(measured, trained.recorder.trajectories)
 
 
 def test_timm_scores_go_with_the_ema_weights(trained):

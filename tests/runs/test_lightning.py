@@ -1,5 +1,6 @@
 """Runs of the real Lightning trainer."""
 
+import inspect
 from pathlib import Path
 
 import lightning
@@ -7,10 +8,20 @@ import pytest
 import torch
 from lightning.pytorch.callbacks import EMAWeightAveraging, ModelCheckpoint
 from lightning.pytorch.loggers import CSVLogger
-from runs.small_runs import assert_same, halved, network, reasons, scores, snapshot, steps
+from runs.small_runs import (
+    assert_same,
+    assert_same_trajectories,
+    halved,
+    network,
+    reasons,
+    scores,
+    snapshot,
+    steps,
+)
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
+import neural_coherence as nc
 from neural_coherence._errors import CoherenceError
 from neural_coherence._readers.runs import open_run
 
@@ -94,6 +105,19 @@ def assert_is_the_live_run(run, module, expected_steps):
 def test_weights_and_scores_are_those_of_the_live_run(tmp_path, saving, training, expected_steps):
     module = fit(tmp_path, ModelCheckpoint(save_top_k=-1, **saving), **training)
     assert_is_the_live_run(open_run(tmp_path), module, expected_steps)
+
+
+def test_moments_are_those_of_the_live_model(tmp_path):
+    module, examples = Classifier(), {"source": INPUTS, "target": INPUTS[:4] * 2}
+    recorder = nc.Recorder(module.net, **examples)
+
+    class Record(lightning.Callback):
+        def on_train_epoch_end(self, trainer, _):
+            recorder.record(trainer.global_step, trainer.callback_metrics["val/loss"])
+
+    fit(tmp_path, ModelCheckpoint(save_top_k=-1), Record(), module=module)
+    measured = nc.measure(f"{inspect.getfile(network)}:network", tmp_path, device="cpu", **examples)
+    assert_same_trajectories(measured, recorder.trajectories)
 
 
 @pytest.mark.parametrize("at_epoch_end", [True, False])
