@@ -133,7 +133,9 @@ def _from_scratch(split: str, seeds: Iterator[int]) -> Iterator[Run]:
 
 def _fine_tunes(split: str, seeds: Iterator[int]) -> Iterator[Run]:
     for (source, network), schedule in zip(FINE_TUNES[split], itertools.cycle(("cosine", "flat"))):
-        run = Run(split, "fine-tune", source, network, "adamw", schedule, FINE_TUNE_RATES[network], next(seeds))
+        run = Run(
+            split, "fine-tune", source, network, "adamw", schedule, FINE_TUNE_RATES[network], next(seeds)
+        )
         batch, size = (16, 48) if run.is_text else (32, 64)
         yield replace(run, steps=180, batch=batch, checkpoints=12, size=size)
 
@@ -146,6 +148,8 @@ def _with_targets(run: Run, corruptions: int, probes: int) -> Run:
     targets += [Target("natural", name) for name in draw.sample(others, min(len(others), 3))]
     if not run.is_text:
         unrelated = [name for name in PROBE_TARGETS if name not in related]
-        targets += [Target("corruption", run.source, name) for name in draw.sample(list(CORRUPTIONS), corruptions)]
+        targets += [
+            Target("corruption", run.source, name) for name in draw.sample(list(CORRUPTIONS), corruptions)
+        ]
         targets += [Target("probe", name) for name in draw.sample(unrelated, probes)]
     return replace(run, targets=tuple(targets))

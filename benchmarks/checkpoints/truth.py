@@ -40,7 +40,9 @@ def _read(model: nn.Module, part: Part, batch: int = 100) -> tuple[torch.Tensor,
     features = []
     head = [module for module in model.modules() if isinstance(module, nn.Linear)][-1]
     with head.register_forward_pre_hook(lambda _, inputs: features.append(inputs[0])):
-        logits = [call(model.eval(), part[start : start + batch].inputs) for start in range(0, len(part), batch)]
+        logits = [
+            call(model.eval(), part[start : start + batch].inputs) for start in range(0, len(part), batch)
+        ]
     return torch.cat(features), torch.cat(logits)
 
 

@@ -1,0 +1,5 @@
+import sys
+
+from neural_coherence._cli import main
+
+sys.exit(main())

@@ -1,0 +1,37 @@
+"""The `ncoh` command. Each subcommand imports torch only when it has to run a model."""
+
+import sys
+from collections.abc import Sequence
+from importlib.metadata import version
+
+from cyclopts import App, CycloptsError, Parameter
+
+from neural_coherence._cli import demo, inspect, measure, select
+from neural_coherence._errors import CoherenceError
+from neural_coherence._selection import printable
+
+app = App(
+    name="ncoh",
+    help="Pick the checkpoint to ship from a few unlabeled examples of the data it will meet.",
+    version=lambda: version("neural-coherence"),
+    default_parameter=Parameter(negative=()),
+    result_action="return_value",
+)
+app.command(select.select)
+app.command(measure.measure)
+app.command(inspect.inspect)
+app.command(demo.demo)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    try:
+        app(arguments, exit_on_error=False)
+    except CycloptsError:  # already printed
+        return 2
+    except CoherenceError as error:
+        print(f"ncoh: {printable(str(error))}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("ncoh: interrupted. Run the same command again to go on from here.", file=sys.stderr)
+        return 130
+    return 0

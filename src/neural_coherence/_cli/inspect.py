@@ -1,0 +1,57 @@
+"""ncoh inspect"""
+
+import json
+import sys
+from contextlib import redirect_stdout
+from typing import Annotated, Any
+
+from cyclopts import Parameter
+
+from neural_coherence._cli.options import Measuring
+from neural_coherence._selection import printable
+
+
+def inspect(
+    run: str,
+    /,
+    *,
+    as_json: Annotated[bool, Parameter(name="--json")] = False,
+    options: Measuring = Measuring(),  # noqa: B008 (frozen)
+) -> None:
+    """Show what is found in a run, and what is skipped and why, without measuring it.
+
+    Args:
+        run: A run's folder, or hf://org/name.
+        as_json: Print one JSON object.
+    """
+    from neural_coherence._measure.overview import overview
+    from neural_coherence._readers.runs import open_run
+
+    with redirect_stdout(sys.stderr):
+        found = overview(
+            open_run(run, scores=options.scores, **options.reading()), options.model, options.recording()
+        )
+    print(json.dumps(found) if as_json else printable(_as_text(found)))
+
+
+def _as_text(found: dict[str, Any]) -> str:
+    direction = "higher" if found["higher_is_better"] else "lower"
+    rows = [
+        ("Trainer", found["trainer"]),
+        ("Weights", found["weights"]),
+        (
+            "Score",
+            f"{found['metric']}, {direction} is better" if found["metric"] else "none in the run's files",
+        ),
+        ("Model", found["model"]),
+        ("Layers", found["layers"] and f"{len(found['layers'])}: {', '.join(found['layers'][:6])}, ..."),
+        *(("Note", note) for note in found["notes"]),
+        *(("Skipped", f"{one['path']}: {one['reason']}") for one in found["skipped"]),
+        *(("Problem", problem) for problem in found["problems"]),
+    ]
+    table = [
+        f"{one['step']:>10}  {'' if one['score'] is None else format(one['score'], '.5g'):>10}  {one['path']}"
+        for one in found["checkpoints"]
+    ]
+    facts = [f"{label:<11}{text}" for label, text in rows if text]
+    return "\n".join([*facts, "", f"{'step':>10}  {'score':>10}  checkpoint", *table])

@@ -1,0 +1,34 @@
+"""ncoh measure"""
+
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from neural_coherence._cli.options import Measuring
+from neural_coherence._selection import printable
+
+
+def measure(
+    run: str,
+    /,
+    *,
+    out: Annotated[Path | None, Parameter(alias="-o")] = None,
+    options: Measuring = Measuring(),  # noqa: B008 (frozen)
+) -> None:
+    """Measure a run's checkpoints and store the result, for `ncoh select` to read anywhere.
+
+    Run it again to resume, or to add the checkpoints of further training.
+
+    Args:
+        run: A run's folder, or hf://org/name.
+        out: The result's file. By default the run's name with .ncoh, in the current folder.
+    """
+    out = out or Path(f"{Path(run).resolve().name}.ncoh")
+    measured = options.sweep(run, out)
+    lines = [
+        f"Stored {len(measured)} checkpoints x {len(measured.layers)} layers in {out}",
+        *(f"Note       {note}" for note in measured.header.notes),
+        *(f"Left out   {line}" for line in measured.header.left_out),
+    ]
+    print(printable("\n".join(lines)))

@@ -1,0 +1,83 @@
+"""What one set of examples did to the model, over training.
+
+Shapes, here and in the rules: T checkpoints, L layers, n examples, and the 4 moments of Eq. 1.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from neural_coherence._errors import CoherenceError
+
+
+@dataclass(frozen=True, eq=False)
+class Domain:
+    moments: np.ndarray  # [T, L, 4]
+    count: int | None = None  # n; unknown for moments from elsewhere
+    labels: np.ndarray | None = None  # [n]
+    labels_are_outputs: bool = False  # the labels are indices into the logits
+    logits: np.ndarray | None = None  # [T, n, classes], of the first 512 examples
+    features: np.ndarray | None = None  # [T, n, width]: what enters the last linear layer
+    # Example i is in group i mod G. With up to G examples, each is its own group.
+    group_sums: np.ndarray | None = None  # [T, L, G, 4]: sums of m1, m3, m4 and the sketch's energy
+    group_gram: np.ndarray | None = None  # [T, L, G, G]: products of the groups' summed sketches
+
+    @property
+    def groups(self) -> int:
+        return 0 if self.group_sums is None else int(self.group_sums.shape[2])
+
+    def moments_at(self, count: int | None) -> np.ndarray:
+        """The moments of `count` such examples, averaged over every way to choose them.
+
+        Only m2 depends on the count: it is the mean product of two different examples, plus a 1/n
+        share of their variance. Comparing sets of unlike size would show a divergence that is not there.
+        """
+        if count is None or self.count in (None, 1, count):
+            return self.moments
+        assert self.count is not None
+        moments = self.moments.copy()
+        variance = (moments[..., 2] - moments[..., 1]) / (1 - 1 / self.count)
+        moments[..., 1] = moments[..., 2] - variance * (1 - 1 / count)
+        return moments
+
+    def subset(self, groups: Sequence[int]) -> "Domain":
+        """As if only these groups had been measured.
+
+        m1, m3 and m4 are exact. So is m2 in layers of up to 1,024 features; in wider ones, the subset's
+        share of the variance is estimated from that many.
+        """
+        if self.group_sums is None or self.group_gram is None or self.count is None:
+            raise CoherenceError("These moments were not recorded by example, so they have no subsets.")
+        chosen = np.asarray(groups, dtype=int)
+        if not 0 < len(set(chosen) & set(range(self.groups))) == len(chosen):
+            raise CoherenceError(f"A subset lists distinct groups from 0 to {self.groups - 1}, not {groups}.")
+        rows = np.flatnonzero(np.isin(np.arange(self.count) % self.groups, chosen))
+        m1, m3, m4, energy = np.moveaxis(self.group_sums[:, :, chosen].sum(2), -1, 0) / len(rows)
+        gram = self.group_gram[:, :, chosen[:, None], chosen].sum((2, 3), dtype=float)
+        variance = (energy - gram / len(rows) ** 2) * self._sketch_scale if len(rows) > 1 else 0
+
+        def of_rows(values: np.ndarray | None) -> np.ndarray | None:
+            return None if values is None else values[:, rows[rows < values.shape[1]]]
+
+        return replace(
+            self,
+            moments=np.stack([m1, np.clip(m3 - variance, 0, m3), m3, m4], -1),
+            count=len(rows),
+            labels=None if self.labels is None else self.labels[rows],
+            logits=of_rows(self.logits),
+            features=of_rows(self.features),
+            group_sums=None,
+            group_gram=None,
+        )
+
+    @cached_property
+    def _sketch_scale(self) -> np.ndarray:
+        """[T, L]: turns a variance in the sketch into one in the layer. Exact for the whole set."""
+        assert self.group_sums is not None and self.group_gram is not None and self.count is not None
+        energy = self.group_sums[..., 3].sum(2) / self.count
+        sketched = energy - self.group_gram.sum((2, 3), dtype=float) / self.count**2
+        exact = self.moments[..., 2] - self.moments[..., 1]
+        scale: np.ndarray = np.divide(exact, sketched, out=np.zeros_like(exact), where=sketched > 0)
+        return scale

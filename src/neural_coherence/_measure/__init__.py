@@ -1,0 +1,1 @@
+"""Everything that runs the model: examples and weights go in, `Trajectories` come out."""

@@ -1,0 +1,155 @@
+"""How a batch is given to a model, and how the model is left as it was found."""
+
+import inspect
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from neural_coherence._errors import CoherenceError
+from neural_coherence._readers.examples import Batch
+
+Forward = Callable[[Any, Any], object]
+
+
+class Caller:
+    """Calls the model on its own device and in its own precision, the same way every time."""
+
+    def __init__(self, model: nn.Module, forward: Forward | None) -> None:
+        self.model = model
+        self.forward = forward or _usual_forward
+
+    @property
+    def device(self) -> torch.device:
+        return next((tensor.device for tensor in self.model.parameters()), torch.device("cpu"))
+
+    def place(self, batch: Batch) -> Batch:
+        dtype = next((p.dtype for p in self.model.parameters() if p.is_floating_point()), torch.float32)
+        device = self.device
+        return map_tensors(batch, lambda x: x.to(device, dtype if x.is_floating_point() else None))
+
+    def __call__(self, batch: Batch, role: str, seed: int = 0) -> object:
+        """Only inside `evaluating`, which restores the generators that this seeds."""
+        torch.default_generator.manual_seed(seed)
+        if (device := self.device).type == "cuda":
+            torch.cuda.default_generators[device.index].manual_seed(seed)
+        try:
+            return self.forward(self.model, batch)
+        except (CoherenceError, torch.OutOfMemoryError):
+            raise
+        except Exception as error:
+            raise CoherenceError(
+                f"The model failed on {role} examples of shape {describe(batch)}: "
+                f"{type(error).__name__}: {error}\nCheck their shape and preprocessing, or, if the model "
+                "is called in an unusual way, pass forward=lambda model, batch: ..."
+            ) from error
+
+    @contextmanager
+    def evaluating(self) -> Iterator[None]:
+        """Eval mode, with every hook able to fire. Flags and generators are restored afterwards."""
+        device = self.device
+        with ExitStack() as stack:
+            stack.enter_context(torch.random.fork_rng([device] if device.type == "cuda" else []))
+            # Tensors that a model caches under inference mode would break its next backward pass.
+            stack.enter_context(torch.inference_mode(False))
+            stack.enter_context(torch.no_grad())
+            stack.enter_context(torch.autocast(device.type, enabled=False))
+            if "torch._dynamo" in sys.modules:  # else nothing is compiled, and importing it is slow
+                stack.enter_context(torch.compiler.set_stance("force_eager"))
+            # The fused attention path skips the submodules and hands out nested tensors.
+            stack.callback(torch.backends.mha.set_fastpath_enabled, torch.backends.mha.get_fastpath_enabled())
+            torch.backends.mha.set_fastpath_enabled(False)
+            stack.enter_context(kept_modes(self.model))
+            self.model.train().eval()  # a change of mode drops what a model caches from its weights
+            yield
+
+
+@contextmanager
+def kept_modes(model: nn.Module) -> Iterator[None]:
+    """Restore each module's own train flag, and drop what the model has cached meanwhile."""
+    flags = {module: module.training for module in model.modules()}
+    try:
+        yield
+    finally:
+        model.train()
+        if not flags[model]:
+            model.eval()
+        for module, training in flags.items():
+            if module.training != training:
+                module.training = training
+
+
+def unwrapped(model: object) -> nn.Module:
+    """The network inside torch.compile and the data-parallel wrappers, which would wait for other ranks."""
+    if not isinstance(model, nn.Module):
+        raise CoherenceError(f"model must be a torch.nn.Module, not {type(model).__name__}.")
+    if isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
+        return unwrapped(model.module)
+    return unwrapped(model._orig_mod) if "_orig_mod" in model._modules else model
+
+
+def real_tokens(batch: Batch) -> Tensor | None:
+    """[example, token], true where the token is not padding; None unless the batch has a mask."""
+    for key, value in batch.items() if isinstance(batch, dict) else ():
+        if value.ndim == 2 and key == "attention_mask":
+            return value != 0
+        if value.ndim == 2 and key.endswith("padding_mask"):  # torch's convention: true is padding
+            return value == 0
+    return None
+
+
+def logits_of(output: object, count: int) -> Tensor | None:
+    """The model's [example, class] scores, if that is what it returns."""
+    if isinstance(output, Mapping):
+        output = output.get("logits")
+    elif isinstance(output, tuple | list) and output:
+        output = output[0]
+    if not (isinstance(output, Tensor) and output.is_floating_point() and output.shape[:1] == (count,)):
+        return None
+    return output.float() if output.ndim == 2 and output.shape[1] > 1 else None
+
+
+def map_tensors(batch: Batch, change: Callable[[Tensor], Tensor]) -> Batch:
+    return {key: change(value) for key, value in batch.items()} if isinstance(batch, dict) else change(batch)
+
+
+def describe(batch: Batch) -> str:
+    """One example's shape."""
+    if isinstance(batch, dict):
+        return ", ".join(f"{key} {describe(value)}" for key, value in batch.items())
+    return str(list(batch.shape[1:]))
+
+
+def _usual_forward(model: nn.Module, batch: Batch) -> object:
+    network = _network_of(model)
+    if isinstance(batch, Tensor):
+        inputs = {}
+        arguments: tuple[Batch, ...] = (batch,)
+    else:
+        parameters = inspect.signature(network.forward).parameters
+        if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
+            inputs = dict(batch)
+        else:  # leave out a dataset's bookkeeping columns
+            inputs = {key: value for key, value in batch.items() if key in parameters}
+        arguments = () if inputs else (batch,)
+    config: Any = getattr(network, "config", None)
+    if getattr(config, "is_encoder_decoder", False) and "decoder_input_ids" not in inputs:
+        # There is no answer to decode, so the decoder is measured on its first step.
+        start = getattr(config, "decoder_start_token_id", None) or 0
+        some = batch if isinstance(batch, Tensor) else next(iter(batch.values()))
+        if "Classification" not in type(network).__name__:
+            inputs["decoder_input_ids"] = torch.full((len(some), 1), start, device=some.device)
+    return network(*arguments, **inputs)
+
+
+def _network_of(model: nn.Module) -> nn.Module:
+    """A LightningModule need not have a forward; then its one trainable part is the network."""
+    inherited = getattr(model.forward, "__module__", None) or ""
+    if inherited == nn.Module.__module__ or inherited.startswith(("lightning.", "pytorch_lightning.")):
+        parts = [child for child in model.children() if next(child.parameters(), None) is not None]
+        if len(parts) == 1:
+            return parts[0]
+    return model

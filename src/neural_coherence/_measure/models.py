@@ -1,0 +1,48 @@
+"""The model that a sweep loads weights into: built from the run, or borrowed from the user."""
+
+import copy
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from neural_coherence._errors import CoherenceError
+from neural_coherence._measure.calling import kept_modes, unwrapped
+from neural_coherence._measure.recorder import Recorder
+from neural_coherence._readers.runs import BuiltModel, Run
+
+
+def model_for(run: Run, model: nn.Module | str | None) -> BuiltModel:
+    if model is None or isinstance(model, str):
+        return run.build_model(model)
+    return BuiltModel(unwrapped(model))
+
+
+def recorder_for(run: Run, built: BuiltModel, options: dict[str, Any]) -> Recorder:
+    """The user's options go before what came with the model."""
+    defaults = {"preprocess": built.preprocess, "forward": built.forward, "config_places": run.config_places}
+    options = options | {key: value for key, value in defaults.items() if options.get(key) is None}
+    return Recorder(built.model, higher_is_better=run.higher_is_better, **options)
+
+
+@contextmanager
+def borrowed(model: nn.Module, device: str | torch.device | None, is_users: bool) -> Iterator[nn.Module]:
+    """The model on `device`. The user's gets its weights, flags and device back, whatever happens."""
+    with ExitStack() as restore:
+        if is_users:
+            restore.enter_context(kept_modes(model))
+            backup = copy.copy(model.state_dict())  # a copy keeps the modules' version numbers
+            backup.update({k: v.to("cpu", copy=True) for k, v in backup.items() if isinstance(v, Tensor)})
+            restore.callback(model.load_state_dict, backup)
+        elif device is None and torch.cuda.is_available():
+            device = "cuda"
+        if device is not None:
+            if is_users and (parameter := next(model.parameters(), None)) is not None:
+                restore.callback(model.to, parameter.device)
+            try:
+                model.to(device)
+            except (RuntimeError, AssertionError) as error:
+                raise CoherenceError(f"Cannot use device {str(device)!r}: {error}") from error
+        yield model

@@ -1,0 +1,91 @@
+"""Hooks on the surveyed layers: one set of examples in, one reading out."""
+
+from contextlib import ExitStack
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from neural_coherence._errors import CheckpointError, CoherenceError
+from neural_coherence._measure.calling import Caller, logits_of, real_tokens
+from neural_coherence._measure.layout import first_tensor
+from neural_coherence._measure.moments import Moments
+from neural_coherence._measure.survey import Survey
+from neural_coherence._readers.examples import Examples
+from neural_coherence._store import Arrays
+
+KEPT_EXAMPLES = 512  # logits and features are kept for this many examples,
+KEPT_WIDTH = 32_768  # if they are no wider than this
+
+
+class Taps:
+    """Reads one set of examples. Use inside `caller.evaluating()`."""
+
+    def __init__(self, caller: Caller, survey: Survey, examples: Examples, role: str, groups: int) -> None:
+        self._caller, self._survey, self._examples, self._role = caller, survey, examples, role
+        self._moments = Moments(len(survey.layers), len(examples), groups)
+        self._kept: dict[str, list[Tensor]] = {"logits": [], "features": []}
+        self._index = {layer.call: index for index, layer in enumerate(survey.layers)}
+        self._calls: dict[nn.Module, int] = {}
+        self._rows = range(0)
+        self._mask: Tensor | None = None
+
+    def read(self, batch_size: int) -> Arrays:
+        head = [self._survey.head] if self._survey.head else []
+        with ExitStack() as hooks:
+            for module in {module for module, _ in (*self._index, *head)}:
+                hooks.enter_context(module.register_forward_hook(self._tap))
+            for start in range(0, len(self._examples), batch_size):
+                self._run(range(start, min(start + batch_size, len(self._examples))))
+        arrays = self._moments.result()
+        for name, batches in self._kept.items():
+            if batches:
+                arrays[name] = torch.cat(batches)[:KEPT_EXAMPLES].cpu().numpy()
+        broken = np.flatnonzero(~np.isfinite(arrays["moments"]).all(-1))
+        if len(broken) or not all(np.isfinite(array).all() for array in arrays.values()):
+            where = f"layer {self._survey.layers[broken[0]].name}" if len(broken) else "the output"
+            raise CheckpointError(f"NaN or infinite activations in {where} on the {self._role} examples")
+        return arrays
+
+    def _run(self, rows: range) -> None:
+        batch = self._caller.place(self._examples.batch(rows))
+        self._rows, self._mask, self._calls = rows, real_tokens(batch), {}
+        self._keep("logits", logits_of(self._caller(batch, self._role, seed=rows.start), len(rows)))
+        for layer in self._survey.layers:
+            module, calls_before = layer.call
+            if self._calls.get(module, 0) <= calls_before:
+                raise self._unsteady(layer.name, "it did not run")
+        self._moments.end_batch()
+
+    def _tap(self, module: nn.Module, inputs: tuple[object, ...], output: object) -> None:
+        call = module, self._calls.get(module, 0)
+        self._calls[module] = call[1] + 1
+        if call == self._survey.head:
+            self._keep("features", self._features(first_tensor(inputs)))
+        index = self._index.get(call)
+        if index is None:
+            return
+        layer, tensor = self._survey.layers[index], first_tensor(output)
+        if tensor is None or tensor.shape[layer.layout.batch_axis] % len(self._rows):
+            raise self._unsteady(layer.name, "its output no longer follows the batch")
+        try:
+            self._moments.add(index, layer.layout.flatten(tensor, len(self._rows), self._mask))
+        except CoherenceError as error:
+            raise self._unsteady(layer.name, str(error)) from None
+
+    def _features(self, entering: Tensor | None) -> Tensor | None:
+        if entering is None or len(entering) != len(self._rows):
+            return None
+        if entering.ndim == 3 and self._mask is not None and entering.shape[:2] == self._mask.shape:
+            return (entering.float() * self._mask[..., None]).sum(1) / self._mask.sum(1, keepdim=True)
+        return entering if entering.ndim == 2 else None
+
+    def _keep(self, name: str, values: Tensor | None) -> None:
+        if values is not None and self._rows.start < KEPT_EXAMPLES and values.shape[1] <= KEPT_WIDTH:
+            self._kept[name].append(values.to(torch.float32, copy=True))
+
+    def _unsteady(self, name: str, what: str) -> CoherenceError:
+        return CoherenceError(
+            f"Layer {name} cannot be followed on the {self._role} examples: {what}. Leave it out with "
+            "exclude, or, for padded sequences, give an 'attention_mask'."
+        )

@@ -1,0 +1,55 @@
+"""What a rule is given, and what it gives back."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import Enum
+from typing import Literal
+
+import numpy as np
+
+from neural_coherence._errors import UndefinedRuleError
+from neural_coherence._trajectories import Trajectories
+
+Head = Literal["reuse", "new"]
+
+
+@dataclass(frozen=True)
+class Verdict:
+    scores: np.ndarray  # [T]; the highest wins, and ties go to the better source score
+    layer_weights: np.ndarray | None = None  # [L]: how much each layer moved the pick
+    warnings: tuple[str, ...] = ()
+
+
+class Need(Enum):
+    """What a rule may need besides moments, in the words of the error."""
+
+    LOGITS = "the model's class scores, which measuring records for a classifier"
+    FEATURES = "the input of the model's last linear layer, which measuring records"
+    LABELS = "labelled target examples, such as a folder for each class"
+    SHARED_LABELS = "target labels that are among the model's own classes"
+    TWO_EXAMPLES = "at least two target examples"
+    SAME_HEAD = "the model's own head, not a new one"
+
+    def is_met(self, run: Trajectories, head: Head) -> bool:
+        target = run.target_domain
+        return {
+            Need.LOGITS: target.logits is not None,
+            Need.FEATURES: target.features is not None,
+            Need.LABELS: target.labels is not None,
+            Need.SHARED_LABELS: target.labels_are_outputs,
+            Need.TWO_EXAMPLES: target.count != 1,
+            Need.SAME_HEAD: head == "reuse",
+        }[self]
+
+
+@dataclass(frozen=True)
+class Rule:
+    judge: Callable[[Trajectories, Head], Verdict]
+    needs: tuple[Need, ...] = ()
+    reads_target: bool = True
+
+    def __call__(self, run: Trajectories, head: Head) -> Verdict:
+        for need in self.needs:
+            if not need.is_met(run, head):
+                raise UndefinedRuleError(f"it needs {need.value}")
+        return self.judge(run, head)

@@ -1,0 +1,6 @@
+"""The rules that ignore the target: what people do today."""
+
+from neural_coherence._methods.rule import Rule, Verdict
+
+SOURCE_VALIDATION = Rule(lambda run, head: Verdict(run.merit), reads_target=False)
+LAST = Rule(lambda run, head: Verdict(run.steps.astype(float)), reads_target=False)

@@ -1,0 +1,204 @@
+"""The stored result: one SQLite file, written a checkpoint at a time. It holds no pickle.
+
+`readings` keeps each checkpoint's arrays under a digest of the weights, examples and settings behind
+them, so that numbers are reused only for the same computation. `header` and `checkpoints` say which
+readings make up the current result.
+"""
+
+import json
+import sqlite3
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+import xxhash
+
+from neural_coherence._errors import StoreError
+
+Arrays = dict[str, np.ndarray]
+
+VERSION = 1
+APPLICATION_ID = int.from_bytes(b"ncoh")
+TABLES = {
+    "header": "writer TEXT, json TEXT, checksum TEXT",
+    "checkpoints": "position INTEGER PRIMARY KEY, json TEXT, checksum TEXT",
+    "readings": "key TEXT PRIMARY KEY, arrays BLOB, checksum TEXT",
+}
+
+
+@dataclass(frozen=True)
+class ExampleSet:
+    count: int | None
+    labels: list[int] | None = None
+    labels_are_outputs: bool = False
+
+
+@dataclass(frozen=True)
+class Origin:
+    """How the checkpoints were opened, so that averaging can open them the same way."""
+
+    ema: bool = False
+    hub: str | None = None  # the series, if the checkpoints are hub revisions
+
+
+@dataclass(frozen=True)
+class Header:
+    """What all checkpoints of a result have in common."""
+
+    layers: Sequence[str]
+    source: ExampleSet
+    targets: dict[str, ExampleSet]
+    higher_is_better: bool = True
+    metric: str | None = None
+    notes: Sequence[str] = ()  # what was assumed
+    skipped: Sequence[str] = ()  # files that are no checkpoints of their own
+    left_out: Sequence[str] = ()  # checkpoints that could not be used
+    expected: int | None = None  # how many checkpoints there are, while the sweep is unfinished
+    origin: Origin = Origin()
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One checkpoint."""
+
+    step: int
+    path: str | None
+    score: float | None
+    arrays: Arrays
+    key: str | None = None
+
+
+class Store:
+    """A result open for writing. Each `write` is one transaction: it is stored whole or not at all."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._writer, self._written = path.expanduser(), uuid.uuid4().hex, 0
+        with _explained(self._path, "write"):
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            is_new = not self._path.exists() or self._path.stat().st_size == 0
+            self._database = sqlite3.connect(self._path, timeout=60)
+            try:
+                self._create() if is_new else _check_format(self._database, self._path)
+            except BaseException:
+                self.close()
+                raise
+
+    def close(self) -> None:
+        self._database.close()
+
+    def keys(self) -> set[str]:
+        with _explained(self._path, "read"):
+            return {key for (key,) in self._database.execute("SELECT key FROM readings")}
+
+    def reading(self, key: str) -> Arrays:
+        with _explained(self._path, "read"):
+            return _reading(self._database, key)
+
+    def write(self, header: Header, entries: Sequence[Entry]) -> None:
+        """Make `entries` the result. They extend those of this store's previous call."""
+        with _explained(self._path, "write"), self._database as database:
+            database.execute("BEGIN IMMEDIATE")
+            # If another process wrote in between, its list must not be continued with ours.
+            is_ours = database.execute("SELECT writer FROM header").fetchall() == [(self._writer,)]
+            start = self._written if is_ours else 0
+            database.execute("DELETE FROM header")
+            database.execute("INSERT INTO header VALUES (?, ?, ?)", (self._writer, *_json(asdict(header))))
+            database.execute("DELETE FROM checkpoints WHERE position >= ?", (start,))
+            for position, entry in enumerate(entries[start:], start):
+                listed = _json([entry.step, entry.path, entry.score, self._keep(entry)])
+                database.execute("INSERT INTO checkpoints VALUES (?, ?, ?)", (position, *listed))
+        self._written = len(entries)
+
+    def _keep(self, entry: Entry) -> str:
+        if (
+            entry.key
+            and self._database.execute("SELECT 1 FROM readings WHERE key = ?", (entry.key,)).fetchone()
+        ):
+            return entry.key
+        # safetensors writes wrong values for an array that is not contiguous.
+        blob = safetensors.numpy.save({name: np.array(a, order="C") for name, a in entry.arrays.items()})
+        checksum = xxhash.xxh3_128_hexdigest(blob)
+        key = entry.key or checksum
+        self._database.execute("INSERT OR IGNORE INTO readings VALUES (?, ?, ?)", (key, blob, checksum))
+        return key
+
+    def _create(self) -> None:
+        tables = "".join(
+            f"CREATE TABLE IF NOT EXISTS {name} ({columns});" for name, columns in TABLES.items()
+        )
+        self._database.executescript(
+            f"PRAGMA page_size = 16384; BEGIN IMMEDIATE; {tables}"
+            f"PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {VERSION}; COMMIT;"
+        )
+
+
+def read(path: Path) -> tuple[Header, list[Entry]]:
+    path = path.expanduser()
+    if not path.is_file():
+        raise StoreError(f"There is no stored result at {path}. `ncoh measure` writes one.")
+    # Not read-only: after a writer was killed, opening the file rolls its last transaction back.
+    address = f"{path.absolute().as_uri()}?mode=rw"
+    with _explained(path, "read"), closing(sqlite3.connect(address, uri=True, timeout=60)) as database:
+        database.execute("BEGIN")  # one consistent view, even while a sweep writes
+        _check_format(database, path)
+        headers = database.execute("SELECT json, checksum FROM header").fetchall()
+        if not headers:
+            raise StoreError(f"{path} holds no checkpoint yet. Run the measurement again.")
+        listed = database.execute("SELECT json, checksum FROM checkpoints ORDER BY position").fetchall()
+        rows = [json.loads(_verified(*row)) for row in listed]
+        entries = [Entry(step, file, score, _reading(database, key), key) for step, file, score, key in rows]
+        fields = json.loads(_verified(*headers[0]))
+        fields["source"], fields["origin"] = ExampleSet(**fields["source"]), Origin(**fields["origin"])
+        fields["targets"] = {name: ExampleSet(**one) for name, one in fields["targets"].items()}
+        return Header(**fields), entries
+
+
+def _check_format(database: sqlite3.Connection, path: Path) -> None:
+    if database.execute("PRAGMA application_id").fetchone() != (APPLICATION_ID,):
+        raise sqlite3.DatabaseError("it is not a neural-coherence result")
+    (version,) = database.execute("PRAGMA user_version").fetchone()
+    if version > VERSION:
+        raise StoreError(
+            f"{path} has format version {version}, newer than this release's {VERSION}. "
+            "Upgrade neural-coherence to read it."
+        )
+    # A view or a trigger would run SQL from the file.
+    found = database.execute("SELECT type, name FROM sqlite_master WHERE type != 'index'").fetchall()
+    if set(found) != {("table", name) for name in TABLES}:
+        raise sqlite3.DatabaseError("its tables are not those of a result")
+
+
+def _reading(database: sqlite3.Connection, key: str) -> Arrays:
+    row = database.execute("SELECT arrays, checksum FROM readings WHERE key = ?", (key,)).fetchone()
+    if row is None:
+        raise sqlite3.DatabaseError("a checkpoint's numbers are missing")
+    return safetensors.numpy.load(_verified(*row))
+
+
+def _json(value: object) -> tuple[str, str]:
+    text = json.dumps(value)
+    return text, xxhash.xxh3_128_hexdigest(text.encode())
+
+
+def _verified(content: Any, checksum: str) -> Any:
+    if xxhash.xxh3_128_hexdigest(content.encode() if isinstance(content, str) else content) != checksum:
+        raise sqlite3.DatabaseError("a checksum does not match")
+    return content
+
+
+@contextmanager
+def _explained(path: Path, action: str) -> Iterator[None]:
+    try:
+        yield
+    except (sqlite3.OperationalError, OSError) as error:
+        advice = " Free some space or choose another place; what was stored is kept." * (action == "write")
+        raise StoreError(f"Cannot {action} {path}: {error}.{advice}") from error
+    except (sqlite3.DatabaseError, safetensors.SafetensorError, ValueError, TypeError, KeyError) as error:
+        raise StoreError(
+            f"{path} is damaged, or is no stored result ({error}). Measure again, into another file."
+        ) from error

@@ -1,0 +1,215 @@
+"""The measurements of one run (Eq. 2): all that a rule sees."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from neural_coherence import _store
+from neural_coherence._domain import Domain
+from neural_coherence._errors import CoherenceError
+from neural_coherence._store import Arrays, Entry, ExampleSet, Header
+
+SOURCE, TARGET, ACCURACY = "source", "target", "accuracy"
+RECORDED = ("moments", "logits", "features", "group_sums", "group_gram")
+
+
+def target_key(name: str) -> str:
+    return f"{TARGET}:{name}"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Trajectories:
+    """Each layer's four moments at each checkpoint, on the source and on one or more targets.
+
+    Made by `measure`, `Recorder`, `load` or `Trajectories.from_moments`.
+    """
+
+    steps: np.ndarray  # [T], increasing
+    paths: tuple[str | None, ...]
+    source_score: np.ndarray | None  # [T], NaN where a checkpoint has none
+    source_domain: Domain
+    target_domains: Mapping[str, Domain]
+    header: Header
+
+    @property
+    def layers(self) -> tuple[str, ...]:
+        return tuple(self.header.layers)
+
+    @property
+    def targets(self) -> tuple[str, ...]:
+        """The targets' names. `run[name]` is the run with that target alone."""
+        return tuple(self.target_domains)
+
+    @property
+    def higher_is_better(self) -> bool:
+        return self.header.higher_is_better
+
+    @property
+    def target_domain(self) -> Domain:
+        if len(self.target_domains) > 1:
+            raise CoherenceError(f"This run has several targets. Choose one: run[name], for {self.targets}.")
+        return next(iter(self.target_domains.values()))
+
+    @property
+    def target(self) -> np.ndarray:
+        """[checkpoint, layer, 4]"""
+        return self.target_domain.moments
+
+    @cached_property
+    def source(self) -> np.ndarray:
+        """[checkpoint, layer, 4], for as many source examples as the target has."""
+        return self.source_domain.moments_at(self.target_domain.count)
+
+    @cached_property
+    def merit(self) -> np.ndarray:
+        """[T]: the source score, turned so that higher is better. With no score, later is better.
+
+        A checkpoint without a score takes one from its neighbours; outside their range, the worst.
+        """
+        if self.source_score is None:
+            return self.steps.astype(float)
+        known = np.isfinite(self.source_score)
+        values = self.source_score[known] * (1 if self.higher_is_better else -1)
+        return np.interp(self.steps, self.steps[known], values, left=values.min(), right=values.min())
+
+    @cached_property
+    def source_best(self) -> int:
+        """The index that source validation picks: the paper's t*_valid."""
+        unscored = False if self.source_score is None else ~np.isfinite(self.source_score)
+        return int(np.where(unscored, -np.inf, self.merit).argmax())
+
+    def __len__(self) -> int:
+        return len(self.steps)
+
+    def __getitem__(self, name: str) -> "Trajectories":
+        if name not in self.target_domains:
+            raise CoherenceError(f"There is no target {name!r}. This run has: {', '.join(self.targets)}.")
+        return replace(self, target_domains={name: self.target_domains[name]})
+
+    def __repr__(self) -> str:
+        return (
+            f"Trajectories({len(self)} checkpoints, steps {self.steps[0]} to {self.steps[-1]}, "
+            f"{len(self.layers)} layers, targets: {', '.join(self.targets)})"
+        )
+
+    def subset(self, examples: Sequence[int]) -> "Trajectories":
+        """The run as if only these target examples had been measured. See `Domain.subset`."""
+        return replace(self, target_domains={self.targets[0]: self.target_domain.subset(examples)})
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write one file that `load` and `ncoh select` read. Only another result is ever overwritten."""
+        domains = {SOURCE: self.source_domain} | {target_key(k): d for k, d in self.target_domains.items()}
+        columns = {f"{key}/{name}": getattr(one, name) for key, one in domains.items() for name in RECORDED}
+        entries = [
+            Entry(
+                int(step),
+                self.paths[index],
+                None if self.source_score is None else float(self.source_score[index]),
+                {name: column[index] for name, column in columns.items() if column is not None},
+            )
+            for index, step in enumerate(self.steps)
+        ]
+        targets = {name: _described(domain) for name, domain in self.target_domains.items()}
+        with closing(_store.Store(Path(path))) as store:
+            store.write(replace(self.header, targets=targets), entries)
+
+    @classmethod
+    def from_entries(cls, header: Header, entries: Sequence[Entry]) -> "Trajectories":
+        """Stack single checkpoints' readings."""
+        scores = np.array([entry.score for entry in entries], dtype=float)
+        readings = [entry.arrays for entry in entries]
+        if not np.isfinite(scores).any() and all(ACCURACY in arrays for arrays in readings):
+            scores = np.array([arrays[ACCURACY] for arrays in readings])
+            header = replace(header, higher_is_better=True, metric="accuracy on the source examples")
+        return cls(
+            steps=np.array([entry.step for entry in entries]),
+            paths=tuple(entry.path for entry in entries),
+            source_score=scores if np.isfinite(scores).any() else None,
+            source_domain=_stacked(readings, SOURCE, header.source),
+            target_domains={k: _stacked(readings, target_key(k), one) for k, one in header.targets.items()},
+            header=header,
+        )
+
+    @classmethod
+    def from_moments(
+        cls,
+        *,
+        steps: ArrayLike,
+        source: ArrayLike,
+        target: ArrayLike | Mapping[str, ArrayLike],
+        source_score: ArrayLike | None = None,
+        higher_is_better: bool = True,
+        layers: Sequence[str] | None = None,
+        paths: Sequence[str | PathLike[str]] | None = None,
+        source_count: int | None = None,
+        target_count: int | None = None,
+    ) -> "Trajectories":
+        """Moments computed elsewhere, each [checkpoint, layer, 4] with the layers in execution order.
+
+        Source and target must be of like sample size. If they are not, pass both counts.
+        """
+        times = _numbers("steps", steps)
+        if times.ndim != 1 or not len(times) or (np.diff(times) <= 0).any() or (times % 1 != 0).any():
+            raise CoherenceError("steps must be a list of whole numbers that increase, one a checkpoint.")
+        ours = _numbers("source", source)
+        if ours.ndim != 3 or ours.shape[::2] != (len(times), 4) or not ours.size:
+            raise CoherenceError(f"source must have shape [{len(times)}, layers, 4], not {list(ours.shape)}.")
+        named = target if isinstance(target, Mapping) else {TARGET: target}
+        theirs = {name: _numbers("target", moments, ours.shape) for name, moments in named.items()}
+        scores = None if source_score is None else _numbers("source_score", source_score, times.shape, True)
+        names = [f"layer {index}" for index in range(ours.shape[1])] if layers is None else list(layers)
+        files = [None] * len(times) if paths is None else [str(path) for path in paths]
+        if len(names) != ours.shape[1] or len(files) != len(times):
+            raise CoherenceError(f"Expected {ours.shape[1]} layer names and {len(times)} paths.")
+        targets = dict.fromkeys(theirs, ExampleSet(target_count))
+        return cls(
+            steps=times.astype(np.int64),
+            paths=tuple(files),
+            source_score=scores if scores is not None and np.isfinite(scores).any() else None,
+            source_domain=Domain(ours, source_count),
+            target_domains={name: Domain(moments, target_count) for name, moments in theirs.items()},
+            header=Header(names, ExampleSet(source_count), targets, bool(higher_is_better)),
+        )
+
+
+def load(path: str | PathLike[str]) -> Trajectories:
+    """Read a stored result, also while it is being written."""
+    return Trajectories.from_entries(*_store.read(Path(path)))
+
+
+def _stacked(readings: Sequence[Arrays], key: str, examples: ExampleSet) -> Domain:
+    arrays = {
+        name: np.stack([reading[f"{key}/{name}"] for reading in readings])
+        for name in RECORDED
+        if all(f"{key}/{name}" in reading for reading in readings)
+    }
+    labels = None if examples.labels is None else np.array(examples.labels)
+    return Domain(
+        count=examples.count, labels=labels, labels_are_outputs=examples.labels_are_outputs, **arrays
+    )
+
+
+def _described(domain: Domain) -> ExampleSet:
+    labels = None if domain.labels is None else domain.labels.tolist()
+    return ExampleSet(domain.count, labels, domain.labels_are_outputs)
+
+
+def _numbers(
+    name: str, given: object, shape: tuple[int, ...] | None = None, gaps: bool = False
+) -> np.ndarray:
+    try:
+        values = np.asarray(given).astype(float)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise CoherenceError(f"{name} must be an array of numbers: {error}") from error
+    if shape is not None and values.shape != shape:
+        raise CoherenceError(f"{name} must have shape {list(shape)}, not {list(values.shape)}.")
+    if not gaps and not np.isfinite(values).all():
+        where = np.argwhere(~np.isfinite(np.atleast_1d(values)))[0].tolist()
+        raise CoherenceError(f"{name} is NaN or infinite at index {where}. Leave that checkpoint out.")
+    return values
