@@ -9,10 +9,12 @@ from typing import Any
 from safetensors.torch import load_file
 from torch import nn
 
+import neural_coherence as nc
+
 from ..data import Catalog
 from . import networks
 from .plan import Run
-from .splits import Splits
+from .splits import Part, Splits
 from .training import train
 from .truth import Exam, validate
 
@@ -50,6 +52,31 @@ class Workspace:
             return {key: [row[key] for row in rows] for key in rows[0]}
 
         return self.kept("truth", examine)
+
+    @cached_property
+    def trajectories(self) -> nc.Trajectories:
+        """Each target's pool, recorded example by example, so that any draw is a `subset` of it."""
+        size = self.run.sizes.pool
+        pools = {target.name: self.splits.pool(target)[:size] for target in self.run.targets}
+        return self.measured("pools", pools, groups=size)
+
+    def measured(self, name: str, targets: dict[str, Part], groups: int) -> nc.Trajectories:
+        store = self.folder / f"{name}.ncoh"
+
+        def sweep() -> int:
+            run = nc.measure(
+                self.model,
+                self.checkpoints,
+                source=(self.splits.validation.inputs, self.splits.validation.labels),
+                targets={name: (part.inputs, part.labels) for name, part in targets.items()},
+                source_score=self.truth["accuracy"],
+                groups=groups,
+                store=store,
+            )
+            return len(run)
+
+        self.kept(name, sweep)
+        return nc.load(store)
 
     def kept(self, name: str, compute: Callable[[], Any]) -> Any:
         path = self.folder / f"{name}.json"

@@ -11,6 +11,8 @@ import numpy as np
 
 from neural_coherence._errors import CoherenceError
 
+RECORDED = ("moments", "logits", "features", "group_sums", "group_gram")  # anew at each checkpoint
+
 
 @dataclass(frozen=True, eq=False)
 class Domain:
@@ -41,6 +43,12 @@ class Domain:
         variance = (moments[..., 2] - moments[..., 1]) / (1 - 1 / self.count)
         moments[..., 1] = moments[..., 2] - variance * (1 - 1 / count)
         return moments
+
+    def at(self, checkpoints: slice) -> "Domain":
+        arrays = {name: getattr(self, name) for name in RECORDED}
+        return replace(
+            self, **{name: array[checkpoints] for name, array in arrays.items() if array is not None}
+        )
 
     def subset(self, groups: Sequence[int]) -> "Domain":
         """As if only these groups had been measured.

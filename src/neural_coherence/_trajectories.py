@@ -11,12 +11,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from neural_coherence import _store
-from neural_coherence._domain import Domain
+from neural_coherence._domain import RECORDED, Domain
 from neural_coherence._errors import CoherenceError
 from neural_coherence._store import Arrays, Entry, ExampleSet, Header
 
 SOURCE, TARGET, ACCURACY = "source", "target", "accuracy"
-RECORDED = ("moments", "logits", "features", "group_sums", "group_gram")
 
 
 def target_key(name: str) -> str:
@@ -102,6 +101,18 @@ class Trajectories:
         """The run as if only these target examples had been measured. See `Domain.subset`."""
         return replace(self, target_domains={self.targets[0]: self.target_domain.subset(examples)})
 
+    def until(self, index: int) -> "Trajectories":
+        """The run as it stood when the checkpoint at `index` was its last."""
+        kept = slice(range(len(self))[index] + 1)
+        return replace(
+            self,
+            steps=self.steps[kept],
+            paths=self.paths[kept],
+            source_score=None if self.source_score is None else _if_any(self.source_score[kept]),
+            source_domain=self.source_domain.at(kept),
+            target_domains={name: domain.at(kept) for name, domain in self.target_domains.items()},
+        )
+
     def save(self, path: str | PathLike[str]) -> None:
         """Write one file that `load` and `ncoh select` read. Only another result is ever overwritten."""
         domains = {SOURCE: self.source_domain} | {target_key(k): d for k, d in self.target_domains.items()}
@@ -130,7 +141,7 @@ class Trajectories:
         return cls(
             steps=np.array([entry.step for entry in entries]),
             paths=tuple(entry.path for entry in entries),
-            source_score=scores if np.isfinite(scores).any() else None,
+            source_score=_if_any(scores),
             source_domain=_stacked(readings, SOURCE, header.source),
             target_domains={k: _stacked(readings, target_key(k), one) for k, one in header.targets.items()},
             header=header,
@@ -171,7 +182,7 @@ class Trajectories:
         return cls(
             steps=times.astype(np.int64),
             paths=tuple(files),
-            source_score=scores if scores is not None and np.isfinite(scores).any() else None,
+            source_score=None if scores is None else _if_any(scores),
             source_domain=Domain(ours, source_count),
             target_domains={name: Domain(moments, target_count) for name, moments in theirs.items()},
             header=Header(names, ExampleSet(source_count), targets, bool(higher_is_better)),
@@ -193,6 +204,10 @@ def _stacked(readings: Sequence[Arrays], key: str, examples: ExampleSet) -> Doma
     return Domain(
         count=examples.count, labels=labels, labels_are_outputs=examples.labels_are_outputs, **arrays
     )
+
+
+def _if_any(scores: np.ndarray) -> np.ndarray | None:
+    return scores if np.isfinite(scores).any() else None
 
 
 def _described(domain: Domain) -> ExampleSet:

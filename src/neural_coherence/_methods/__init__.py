@@ -1,6 +1,17 @@
 """Selection rules: `Trajectories` in, a score for each checkpoint out. NumPy only."""
 
-from neural_coherence._methods import abe, paper, retention, source_only
+from neural_coherence._methods import (
+    abe,
+    logme,
+    nce,
+    paper,
+    parc,
+    predictions,
+    rankme,
+    retention,
+    source_only,
+    target_val,
+)
 from neural_coherence._methods.rule import Rule
 
 RULES: dict[str, Rule] = {
@@ -11,4 +22,11 @@ RULES: dict[str, Rule] = {
     "abe": abe.RULE,
     "source-val": source_only.SOURCE_VALIDATION,
     "last": source_only.LAST,
+    "entropy": predictions.ENTROPY,
+    "nuclear-norm": predictions.NUCLEAR_NORM,
+    "rankme": rankme.RULE,
+    "target-val": target_val.RULE,
+    "nce": nce.RULE,
+    "parc": parc.RULE,
+    "logme": logme.RULE,
 }

@@ -53,3 +53,29 @@ class Rule:
             if not need.is_met(run, head):
                 raise UndefinedRuleError(f"it needs {need.value}")
         return self.judge(run, head)
+
+
+def rival(
+    score: Callable[..., np.ndarray],
+    reads: Literal["logits", "features"],
+    needs: tuple[Need, ...],
+    shortlist: float = 1.0,
+) -> Rule:
+    """A rule from a score of the target's `reads` [T, n, width], and of its labels if it needs them.
+
+    A few examples cannot tell a barely trained model from a good one, so only the `shortlist` share of
+    checkpoints with the best source scores competes.
+    """
+
+    def judge(run: Trajectories, head: Head) -> Verdict:
+        target = run.target_domain
+        rows = np.argsort(-run.merit, kind="stable")[: max(2, round(shortlist * len(run)))]
+        values = getattr(target, reads)[rows]
+        labels = (
+            [target.labels[: values.shape[1]]] if Need.LABELS in needs and target.labels is not None else []
+        )
+        scores = np.full(len(run), -np.inf)
+        scores[rows] = score(values, *labels)
+        return Verdict(scores)
+
+    return Rule(judge, needs)
