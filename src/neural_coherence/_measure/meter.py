@@ -1,0 +1,176 @@
+"""Measure a model as it is now."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, partial
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from torch import nn
+
+from neural_coherence._errors import CoherenceError
+from neural_coherence._measure.calling import Caller, Forward, logits_of, real_tokens, unwrapped
+from neural_coherence._measure.fingerprint import computation_digest, digest
+from neural_coherence._measure.inputs import Inputs, role_of
+from neural_coherence._measure.labels import as_indices, output_indices
+from neural_coherence._measure.survey import survey
+from neural_coherence._measure.taps import Taps
+from neural_coherence._readers.examples import Examples, Preprocessing
+from neural_coherence._store import VERSION, Arrays, ExampleSet, Header
+from neural_coherence._trajectories import ACCURACY, SOURCE, target_key
+
+T = TypeVar("T")
+
+BATCH_VALUES = {"cpu": 1 << 23}  # in the widest layer; a CPU is fastest on batches that its cache holds
+ACCELERATOR_BATCH_VALUES = 1 << 27
+MAX_BATCH = 128
+
+
+class Meter:
+    """Reads a model's activations on source and target examples, at whatever weights it holds.
+
+    The model is left as it was found. Examples are read once, here, and are the same at every step.
+
+    Args:
+        source: Held-out examples of the training data: a tensor, a list, a Dataset, a DataLoader, a
+            dict of tensors or a path. With labels, they give the source score where none is passed.
+        target: Examples of the data that the model will meet. They need no labels.
+        targets: Instead of `target`, several of them by name. They share the work on the source.
+        include: Glob patterns of the layers to measure; a module's name stands for all layers in it.
+        exclude: Patterns of layers to leave out.
+        forward: `forward(model, batch)`, for a model that is called in an unusual way.
+        higher_is_better: False if the source score is a loss or an error.
+        batch_size: Changes speed and memory, never the result. By default it suits the model's size.
+        max_source: The source's moments come from a fixed sample of this many examples.
+        groups: The target examples are kept apart in this many groups, for resampling.
+        config_places: Folders or hub names that hold the run's preprocessing.
+        **preprocessing: `preprocess`, `image_size`, `mean`, `std`, `text_column`, for raw examples.
+    """
+
+    def __init__(
+        self,
+        model: nn.Module,
+        *,
+        source: object,
+        target: object = None,
+        targets: Mapping[str, object] | None = None,
+        include: str | Sequence[str] = (),
+        exclude: str | Sequence[str] = (),
+        forward: Forward | None = None,
+        higher_is_better: bool = True,
+        batch_size: int | None = None,
+        max_source: int = 64,
+        groups: int = 20,
+        config_places: Sequence[str] = (),
+        **preprocessing: Any,
+    ) -> None:
+        _check_at_least(batch_size=(batch_size, 1), max_source=(max_source, 2), groups=(groups, 1))
+        self._caller = Caller(unwrapped(model), forward)
+        self._higher_is_better, self._groups = higher_is_better, groups
+        prepare = Preprocessing(self._caller.model, config_places, **preprocessing)
+        self._inputs = Inputs(source, target, targets, prepare, max_source)
+        self._source, self._targets = self._inputs.source, self._inputs.targets
+        with self._caller.evaluating():
+            self._survey = survey(self._caller, self._source, _patterns(include), _patterns(exclude))
+        self._batch_size = 1 if self._survey.is_random else batch_size or self._suitable_batch_size()
+        self._indices = output_indices(self._caller.model, self._source, self._survey.classes)
+
+    @property
+    def layers(self) -> tuple[str, ...]:
+        """The measured layers, in execution order."""
+        return tuple(layer.name for layer in self._survey.layers)
+
+    def read(self, with_accuracy: bool) -> Arrays:
+        """One checkpoint's numbers."""
+        sets = {SOURCE: (self._source, SOURCE, 0)}
+        sets |= {target_key(name): (one, role_of(name), self._groups) for name, one in self._targets.items()}
+        arrays: Arrays = {}
+        with self._caller.evaluating():
+            for key, (examples, role, groups) in sets.items():
+                taps = partial(self._tap, examples, role, groups)
+                arrays |= {f"{key}/{name}": array for name, array in self._within_memory(taps).items()}
+            if with_accuracy and self._scored is not None:
+                arrays[ACCURACY] = self._within_memory(partial(self._accuracy, *self._scored))
+        return arrays
+
+    def header(self) -> Header:
+        """What is common to every reading."""
+
+        def described(examples: Examples) -> ExampleSet:
+            return ExampleSet(len(examples), *as_indices(examples, self._indices))
+
+        notes = [note for examples in (self._source, *self._targets.values()) for note in examples.notes]
+        if self._source.total > len(self._source):
+            notes.append(f"Source moments: {len(self._source)} of its {self._source.total:,} examples.")
+        return Header(
+            layers=self.layers,
+            source=described(self._source),
+            targets={name: described(examples) for name, examples in self._targets.items()},
+            higher_is_better=self._higher_is_better,
+            notes=tuple(dict.fromkeys(notes)),
+        )
+
+    def fingerprint(self, with_accuracy: bool) -> str:
+        """Changes with everything but the weights that `read` depends on."""
+        scored = self._scored if with_accuracy else None
+        return digest(
+            VERSION,
+            computation_digest(self._caller.model, self._caller.forward),
+            sorted({str(parameter.dtype) for parameter in self._caller.model.parameters()}),
+            (self.layers, self._groups, self._source.digest),
+            {name: examples.digest for name, examples in self._targets.items()},
+            scored and (scored[0].digest, scored[1]),
+        )
+
+    @cached_property
+    def _scored(self) -> tuple[Examples, list[int]] | None:
+        """The labelled source examples. Read only when a score is missing, since they are many."""
+        if not as_indices(self._source, self._indices)[1]:
+            return None
+        examples = self._inputs.read_scored()
+        labels, are_outputs = as_indices(examples, self._indices)
+        return (examples, labels) if labels and are_outputs else None
+
+    def _tap(self, examples: Examples, role: str, groups: int) -> Arrays:
+        return Taps(self._caller, self._survey, examples, role, groups).read(self._batch_size)
+
+    def _accuracy(self, examples: Examples, labels: list[int]) -> np.ndarray:
+        predictions = []
+        for start in range(0, len(examples), self._batch_size):
+            rows = range(start, min(start + self._batch_size, len(examples)))
+            logits = logits_of(
+                self._caller(self._caller.place(examples.batch(rows)), SOURCE, start), len(rows)
+            )
+            if logits is None:
+                raise CoherenceError("The model returned no [example, class] scores. Pass the source score.")
+            predictions.append(logits.argmax(1))
+        return np.array(np.mean(torch.cat(predictions).cpu().numpy() == labels))
+
+    def _within_memory(self, work: Callable[[], T]) -> T:
+        while True:
+            try:
+                return work()
+            except torch.OutOfMemoryError as error:
+                if self._batch_size == 1:
+                    raise CoherenceError("The device has no memory for even one example.") from error
+                self._batch_size //= 2
+
+    def _suitable_batch_size(self) -> int:
+        values = self._survey.largest
+        if (probed := real_tokens(self._source.batch([0, len(self._source) - 1]))) is not None:
+            sets = (self._source, *self._targets.values())
+            masks = (real_tokens(examples.batch([row])) for examples in sets for row in range(len(examples)))
+            values *= math.ceil(max(mask.shape[1] for mask in masks if mask is not None) / probed.shape[1])
+        budget = BATCH_VALUES.get(self._caller.device.type, ACCELERATOR_BATCH_VALUES)
+        return max(1, min(budget // values, MAX_BATCH))
+
+
+def _patterns(given: str | Sequence[str] | None) -> Sequence[str]:
+    return [given] if isinstance(given, str) else given or ()
+
+
+def _check_at_least(**options: tuple[int | None, int]) -> None:
+    for name, (value, least) in options.items():
+        if value is not None and not (isinstance(value, int | np.integer) and value >= least):
+            raise CoherenceError(f"{name} must be an integer of at least {least}, not {value!r}.")
