@@ -19,8 +19,6 @@ FILTERS = 32
 class ConvNet(nn.Sequential):
     """Strides halve the image, instead of pooling, as in Finn et al.'s (2017) network for Omniglot."""
 
-    queries: int  # a class, in a training task
-
     def __init__(self, filters: int = FILTERS) -> None:
         def block(channels: int) -> nn.Module:
             convolution = nn.Conv2d(channels, filters, 3, stride=2, padding=1, bias=False)
@@ -47,8 +45,6 @@ class ConvNet(nn.Sequential):
 class Prototypes(ConvNet):
     """Prototypical networks (Snell et al. 2017): a query takes the class of the nearest support image."""
 
-    queries = 2
-
     def solve(self, tasks: Tensor) -> Tensor:
         images = tasks.flatten(0, 2).contiguous(memory_format=torch.channels_last)
         features = self(images).unflatten(0, tasks.shape[:3])
@@ -62,7 +58,6 @@ class Maml(ConvNet):
     As in the original, a task is normalised with its own batch statistics, in training and in testing.
     """
 
-    queries = 1
     inner_rate = 0.4
     training_steps, testing_steps = 1, 3
 

@@ -8,7 +8,7 @@ import torch
 from .learners import ConvNet
 from .tasks import WAYS, Classes, draw
 
-TASKS = 8  # in a step
+TASKS, QUERIES = 4, 3  # tasks in a step, and queries a class in each
 RATE = 1e-2
 CALIBRATION_TASKS = 32
 TESTED_AT_ONCE = 20
@@ -35,7 +35,7 @@ def meta_train(
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, steps)
     last = stop or steps
     for step in range(1, last + 1):
-        logits = model.train().solve(draw(mixture, TASKS, model.queries, generator))
+        logits = model.train().solve(draw(mixture, TASKS, QUERIES, generator))
         (-logits.log_softmax(-1).diagonal(dim1=-2, dim2=-1).mean()).backward()
         optimiser.step()
         optimiser.zero_grad()
