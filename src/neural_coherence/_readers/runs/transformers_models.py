@@ -1,5 +1,6 @@
 """Build a transformers model from a run's config, using only classes of transformers itself."""
 
+import inspect
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -23,16 +24,19 @@ _HEADS = ("classifier.weight", "classifier.out_proj.weight", "score.weight")
 _USE_A_FACTORY = "Pass --model FILE.py:factory with a function that returns the model as it was trained."
 
 
-def from_config(settings: dict[str, Any], origin: object) -> BuiltModel:
+def from_config(settings: dict[str, Any], origin: object, shapes: Shapes | None = None) -> BuiltModel:
     names = settings.get("architectures")
     if not names:
         raise CoherenceError(f"{origin} does not name an architecture. {HOW_TO_NAME}")
     kind = _model_class(names[0], origin)
+    options = {}
+    if shapes and "add_pooling_layer" in inspect.signature(kind).parameters:  # a config does not record it
+        options["add_pooling_layer"] = any("pooler." in key for key in shapes)
     try:
         with quiet_transformers():
             config = kind.config_class.from_dict(settings)
             config._attn_implementation = config._experts_implementation = None  # see LOCAL_CODE_ONLY
-            model = kind._from_config(config)  # what AutoModel.from_config calls, for a known class
+            model = kind._from_config(config, **options)  # what AutoModel.from_config calls
     except Exception as error:  # each architecture validates its config in its own way
         raise CoherenceError(f"Cannot build {names[0]} from {origin}: {error}") from error
     return BuiltModel(model, description=f"{names[0]} from config.json")

@@ -42,10 +42,12 @@ class ConvNeXt(Trainer):
             return super().build_model(shapes)
         built = from_timm(str(args["model"]), shapes)
         size = args.get("input_size", 224)
+        # Its evaluation takes images of up to 32 pixels as they are, and warps to 384 and more.
+        is_cropped = 32 < size < 384
         config = {
             "input_size": (3, size, size),
-            "crop_pct": 1.0 if size >= 384 else args.get("crop_pct") or 224 / 256,
-            "crop_mode": "squash" if size >= 384 else "center",
+            "crop_pct": (args.get("crop_pct") or 224 / 256) if is_cropped else 1.0,
+            "crop_mode": "center" if is_cropped else "squash",
             "interpolation": "bicubic",
         }
         if not args.get("imagenet_default_mean_and_std", True):

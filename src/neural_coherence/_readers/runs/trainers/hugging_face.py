@@ -51,7 +51,7 @@ class HuggingFace(Trainer):
             if read_json(one.path / "adapter_config.json"):
                 return from_adapter(one.path, shapes)
             if config := read_json(one.path / "config.json"):
-                return from_config(config, one.path / "config.json")
+                return from_config(config, one.path / "config.json", shapes)
         return super().build_model(shapes)
 
     def config_places(self) -> list[str]:
