@@ -1,11 +1,13 @@
 """How a batch is given to a model, and how the model is left as it was found."""
 
 import inspect
+import random
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -13,6 +15,9 @@ from neural_coherence._errors import CoherenceError
 from neural_coherence._readers.examples import Batch
 
 Forward = Callable[[Any, Any], object]
+
+IDS, MASK = "input_ids", "attention_mask"
+NAMES_FOR_IDS = ("x", "ids", "idx", "input", "src", "text", "tokens", "token_ids")  # in hand-written models
 
 
 class Caller:
@@ -33,6 +38,8 @@ class Caller:
 
     def __call__(self, batch: Batch, role: str, seed: int = 0) -> object:
         """Only inside `evaluating`, which restores the generators that this seeds."""
+        random.seed(seed)
+        np.random.seed(seed)
         torch.default_generator.manual_seed(seed)
         if (device := self.device).type == "cuda":
             torch.cuda.default_generators[device.index].manual_seed(seed)
@@ -53,6 +60,8 @@ class Caller:
         device = self.device
         with ExitStack() as stack:
             stack.enter_context(torch.random.fork_rng([device] if device.type == "cuda" else []))
+            stack.callback(random.setstate, random.getstate())
+            stack.callback(np.random.set_state, np.random.get_state())
             # Tensors that a model caches under inference mode would break its next backward pass.
             stack.enter_context(torch.inference_mode(False))
             stack.enter_context(torch.no_grad())
@@ -92,9 +101,12 @@ def unwrapped(model: object) -> nn.Module:
 
 
 def real_tokens(batch: Batch) -> Tensor | None:
-    """[example, token], true where the token is not padding; None unless the batch has a mask."""
-    for key, value in batch.items() if isinstance(batch, dict) else ():
-        if value.ndim == 2 and key == "attention_mask":
+    """[example, token], true where the token is not padding; None unless the batch is of sequences."""
+    if isinstance(batch, Tensor):
+        is_ids = batch.ndim == 2 and batch.dtype in (torch.int32, torch.int64)
+        return torch.ones_like(batch, dtype=torch.bool) if is_ids else None
+    for key, value in batch.items():
+        if value.ndim == 2 and key == MASK:
             return value != 0
         if value.ndim == 2 and key.endswith("padding_mask"):  # torch's convention: true is padding
             return value == 0
@@ -107,9 +119,16 @@ def logits_of(output: object, count: int) -> Tensor | None:
         output = output.get("logits")
     elif isinstance(output, tuple | list) and output:
         output = output[0]
-    if not (isinstance(output, Tensor) and output.is_floating_point() and output.shape[:1] == (count,)):
+    scores = as_rows(output, count)
+    return scores if scores is not None and scores.shape[1] > 1 else None
+
+
+def as_rows(values: object, count: int) -> Tensor | None:
+    """[example, width], if `values` is that. A model's `squeeze()` drops the axis of a lone example."""
+    if not (isinstance(values, Tensor) and values.is_floating_point()):
         return None
-    return output.float() if output.ndim == 2 and output.shape[1] > 1 else None
+    rows = values[None] if count == 1 and values.ndim == 1 else values
+    return rows.float() if rows.ndim == 2 and len(rows) == count else None
 
 
 def map_tensors(batch: Batch, change: Callable[[Tensor], Tensor]) -> Batch:
@@ -125,16 +144,7 @@ def describe(batch: Batch) -> str:
 
 def _usual_forward(model: nn.Module, batch: Batch) -> object:
     network = _network_of(model)
-    if isinstance(batch, Tensor):
-        inputs = {}
-        arguments: tuple[Batch, ...] = (batch,)
-    else:
-        parameters = inspect.signature(network.forward).parameters
-        if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
-            inputs = dict(batch)
-        else:  # leave out a dataset's bookkeeping columns
-            inputs = {key: value for key, value in batch.items() if key in parameters}
-        arguments = () if inputs else (batch,)
+    arguments, inputs = _arguments(network, batch)
     config: Any = getattr(network, "config", None)
     if getattr(config, "is_encoder_decoder", False) and "decoder_input_ids" not in inputs:
         # There is no answer to decode, so the decoder is measured on its first step.
@@ -143,6 +153,20 @@ def _usual_forward(model: nn.Module, batch: Batch) -> object:
         if "Classification" not in type(network).__name__:
             inputs["decoder_input_ids"] = torch.full((len(some), 1), start, device=some.device)
     return network(*arguments, **inputs)
+
+
+def _arguments(network: nn.Module, batch: Batch) -> tuple[tuple[Batch, ...], dict[str, Tensor]]:
+    """What goes in by position, and what by name."""
+    if isinstance(batch, Tensor):
+        return (batch,), {}
+    parameters = inspect.signature(network.forward).parameters
+    takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+    # A dataset's bookkeeping columns are left out.
+    named = {key: value for key, value in batch.items() if takes_all or key in parameters}
+    first = next(iter(parameters), None)
+    if IDS in batch and first in NAMES_FOR_IDS and first not in batch and IDS not in parameters:
+        return (batch[IDS],), {key: value for key, value in named.items() if key != IDS}
+    return () if named else (batch,), named
 
 
 def _network_of(model: nn.Module) -> nn.Module:

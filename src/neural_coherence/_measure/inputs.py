@@ -50,14 +50,16 @@ def _check_alike(source: Examples, target: Examples, role: str) -> None:
     """A convolutional model accepts any size, and would make a size look like a shift."""
     ours, theirs = source.batch([0]), target.batch([0])
     if _form(ours) != _form(theirs):
+        is_lone = isinstance(ours, Tensor) and isinstance(theirs, Tensor) and ours.ndim == theirs.ndim + 1
+        advice = "one example is x[None]" if is_lone else "prepare both in the same way"
         raise CoherenceError(
             f"A {role} example has shape {describe(theirs)}, but a source example has {describe(ours)}. "
-            "Prepare both in the same way, with the examples along the first axis."
+            f"The first axis runs over examples; {advice}."
         )
 
 
 def _form(batch: Batch) -> object:
     """Sequences may differ in length."""
-    if isinstance(batch, Tensor):
-        return batch.shape if batch.is_floating_point() else batch.ndim
-    return "sequences" if real_tokens(batch) is not None else {k: _form(v) for k, v in batch.items()}
+    if real_tokens(batch) is not None:
+        return "sequences"
+    return batch.shape if isinstance(batch, Tensor) else {key: _form(value) for key, value in batch.items()}

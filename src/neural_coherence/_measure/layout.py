@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import PackedSequence, pad_packed_sequence
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class Layout:
         if self.batch_axis:
             output = output.movedim(self.batch_axis, 0)
         if self.interleaved:
-            return output.unflatten(0, (-1, count)).transpose(0, 1)
+            return output.view(-1, count, *output.shape[1:]).transpose(0, 1)
         return output.view(count, -1, *output.shape[1:])
 
     def flatten(self, output: Tensor, count: int, mask: Tensor | None) -> Tensor:
@@ -43,6 +44,8 @@ def first_tensor(output: object) -> Tensor | None:
     """A module's result proper: by convention the first item of a tuple or a `ModelOutput`."""
     if isinstance(output, Tensor):
         return output
+    if isinstance(output, PackedSequence):
+        return pad_packed_sequence(output, batch_first=True)[0]
     if isinstance(output, Mapping):
         output = list(output.values())
     if isinstance(output, tuple | list):

@@ -100,7 +100,7 @@ class Moments:
             self._origin = sketch[:, :1].clone()
         sketch -= self._origin
         self._group_sketch = torch.from_numpy(membership).to(sketch) @ sketch + self._group_sketch
-        return _to_numpy(vector_norm(sketch, dim=-1)) ** 2
+        return np.asarray(_to_numpy(vector_norm(sketch, dim=-1)) ** 2)
 
 
 def _norms(rows: Tensor) -> Tensor:

@@ -3,25 +3,29 @@
 A layer is one call of a module that computes something for each example, and inside which no other
 layer ran. So an Identity or a Dropout is none, a ReLU that is called three times is three, and
 attention, parametrized and LoRA modules count whole. Running two and then three examples shows which
-axis is the batch; running a shorter sequence shows which axes are tokens.
+axis is the batch; running a shorter sequence shows which axes are tokens, and padding it shows whether
+the model lets padding through.
 """
 
+import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import partial
+from typing import TypeGuard
 
 import torch
 from torch import Tensor, nn
 
 from neural_coherence._errors import CoherenceError
-from neural_coherence._measure.calling import Caller, logits_of, map_tensors, real_tokens
+from neural_coherence._measure.calling import MASK, Caller, logits_of, map_tensors, real_tokens
 from neural_coherence._measure.layout import Layout, first_tensor
 from neural_coherence._readers.examples import Batch, Examples
 
 Call = tuple[nn.Module, int]  # a module, and how often it has run before in this pass
+EXPERTS = re.compile(r"(^|\.)experts$")
 RESHAPES = (nn.Flatten, nn.Unflatten)  # they copy on some memory layouts, and still compute nothing
 
 
@@ -38,16 +42,21 @@ class Survey:
     head: Call | None  # the last linear layer: what enters it are the features
     classes: int | None  # the number of logits, if the model returns any
     largest: int  # the most values that one example takes in any layer
-    is_random: bool  # even in eval mode
+    unbatchable: bool  # it is random even in eval mode, or padding reaches its real tokens
+
+    @property
+    def is_random(self) -> bool:
+        return self.unbatchable
 
 
 def survey(caller: Caller, examples: Examples, include: Sequence[str], exclude: Sequence[str]) -> Survey:
     """Run inside `caller.evaluating()`."""
     names = _named_modules(caller.model)
+    longer, shorter = sorted((0, len(examples) - 1), key=lambda row: -_length(examples.batch([row])))
 
     def batch(count: int) -> Batch:
-        # The first example twice: where its copies agree shows how examples share an axis.
-        return map_tensors(caller.place(examples.batch([0, 0, len(examples) - 1])), lambda x: x[:count])
+        # One example twice: where its copies agree shows how examples share an axis.
+        return caller.place(examples.batch([longer, longer, shorter][:count]))
 
     pair = _shapes(caller, names, batch(2))
     token_axes = _token_finder(caller, names, batch(2), pair)
@@ -56,7 +65,7 @@ def survey(caller: Caller, examples: Examples, include: Sequence[str], exclude: 
     differing: list[Call] = []
 
     def enter(inputs: Sequence[object]) -> None:
-        entered.append((len(found), {_storage(x): x._version for x in inputs if isinstance(x, Tensor)}))
+        entered.append((len(found), {_storage(x): x._version for x in inputs if _is_plain(x)}))
 
     def leave(call: Call, output: Tensor | None) -> None:
         found_before, inputs = entered.pop()
@@ -80,14 +89,15 @@ def survey(caller: Caller, examples: Examples, include: Sequence[str], exclude: 
         head=next((call for call in reversed(found) if hasattr(call[0], "out_features")), None),
         classes=None if logits is None else logits.shape[1],
         largest=max(pair[call].numel() for call in found) // 2,
-        is_random=bool(differing),
+        unbatchable=bool(differing) or _padding_leaks(caller, names, batch(2), found),
     )
 
 
 def _named_modules(model: nn.Module) -> dict[nn.Module, str]:
     names = {module: name.replace("._orig_mod", "") for name, module in model.named_modules()}
-    adapters = [module for module in names if hasattr(module, "base_layer")]
-    hidden = {part for adapter in adapters for child in adapter.children() for part in child.modules()}
+    # An adapter's parts are not the layer, and an expert sees whichever tokens are routed to it.
+    wholes = [one for one, name in names.items() if hasattr(one, "base_layer") or EXPERTS.search(name)]
+    hidden = {part for whole in wholes for child in whole.children() for part in child.modules()}
     if len(names) > 1:
         hidden.add(model)
     return {
@@ -108,7 +118,7 @@ def _watch(
 
     def after(module: nn.Module, _: object, output: object) -> None:
         tensor = first_tensor(output)
-        usable = tensor is not None and tensor.is_floating_point() and tensor.numel() > 0
+        usable = _is_plain(tensor) and tensor.is_floating_point() and tensor.numel() > 0
         leave((module, calls[module]), tensor if usable else None)
         calls[module] += 1
 
@@ -142,7 +152,8 @@ def _layout(of_two: torch.Size, three: Tensor) -> Layout | None:
         interleaved = replace(layout, interleaved=True)
         layout = interleaved if _copies_agree(interleaved, three) else layout
     split = layout.split(three, 3)
-    order = (0, *sorted(range(1, split.ndim), key=lambda axis: -split.stride(axis)))
+    strides = split.stride()
+    order = (0, *sorted(range(1, split.ndim), key=lambda axis: -strides[axis]))
     return layout if split.is_contiguous() else replace(layout, order=order)
 
 
@@ -158,12 +169,11 @@ def _token_finder(
     if mask is None:
         return lambda call, layout: ()
     length = mask.shape[1]
-    tokens = torch.arange(length * 3 // 4 if length > 1 else 2, device=mask.device) % length
     try:
-        resized = _shapes(
-            caller, names, map_tensors(batch, lambda x: x[:, tokens] if x.shape[:2] == mask.shape else x)
-        )
+        resized = _shapes(caller, names, _with_tokens(batch, _other_tokens(length)))
     except CoherenceError:  # the model takes one length only, so sizes must tell
+        if isinstance(batch, Tensor):  # and without a mask, these may be a table's categories
+            return lambda call, layout: ()
         resized = {}
 
     def find(call: Call, layout: Layout) -> tuple[int, ...]:
@@ -176,12 +186,69 @@ def _token_finder(
     return find
 
 
+def _padding_leaks(
+    caller: Caller, names: dict[nn.Module, str], pair: Batch, found: dict[Call, Layout]
+) -> bool:
+    """Whether any layer changes when a sequence is padded: a backward LSTM's does, or a convolution's."""
+    length = _length(pair)
+    if length < 2 or not (isinstance(pair, dict) and MASK in pair):
+        return False
+
+    def first_example(batch: Batch) -> dict[Call, Tensor]:
+        vectors = {}
+
+        def note(call: Call, output: Tensor | None) -> None:
+            if output is not None and call in found:
+                vectors[call] = found[call].flatten(output, 2, real_tokens(batch))[0].clone()
+
+        _watch(caller, names, batch, note)
+        return vectors
+
+    kept = _other_tokens(length)
+    padded = _with_tokens(pair, kept + [0] * (length - len(kept)))
+    assert isinstance(padded, dict)
+    padded[MASK][0, len(kept) :] = 0
+    try:
+        alone, beside = first_example(_with_tokens(pair, kept)), first_example(padded)
+    except CoherenceError:  # no telling, and one example at a time is always right
+        return True
+    is_half = any(parameter.element_size() < 4 for parameter in caller.model.parameters())
+    tolerance = 0.05 if is_half else 0.001
+    return any(
+        vector.shape != beside[call].shape or not (vector - beside[call]).norm() <= tolerance * vector.norm()
+        for call, vector in alone.items()
+        if call in beside
+    )
+
+
+def _length(batch: Batch) -> int:
+    mask = real_tokens(batch)
+    return 0 if mask is None else mask.shape[1]
+
+
+def _other_tokens(length: int) -> list[int]:
+    """Positions that make a sequence of another length. The last stays: some models look for it."""
+    return [*range(length * 3 // 4 - 1), length - 1] if length > 1 else [0, 0]
+
+
+def _with_tokens(batch: Batch, positions: list[int]) -> Batch:
+    length = _length(batch)
+    return map_tensors(batch, lambda x: x[:, positions] if x.shape[1:2] == (length,) else x)
+
+
+def _is_plain(value: object) -> TypeGuard[Tensor]:
+    """Sparse and nested tensors have no storage to compare, and inference tensors no version."""
+    if not isinstance(value, Tensor):
+        return False
+    return value.layout == torch.strided and not (value.is_nested or value.is_inference())
+
+
 def _split_shape(layout: Layout, of_two: torch.Size) -> torch.Size:
     return layout.split(torch.empty(of_two, device="meta"), 2).shape
 
 
 def _storage(tensor: Tensor) -> int:
-    return tensor.untyped_storage()._cdata
+    return int(tensor.untyped_storage()._cdata)
 
 
 def _named(found: dict[Call, Layout], names: dict[nn.Module, str]) -> list[Layer]:

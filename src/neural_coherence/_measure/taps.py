@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from neural_coherence._errors import CheckpointError, CoherenceError
-from neural_coherence._measure.calling import Caller, logits_of, real_tokens
+from neural_coherence._measure.calling import Caller, as_rows, logits_of, real_tokens
 from neural_coherence._measure.layout import first_tensor
 from neural_coherence._measure.moments import Moments
 from neural_coherence._measure.survey import Survey
@@ -39,7 +39,9 @@ class Taps:
                 self._run(range(start, min(start + batch_size, len(self._examples))))
         arrays = self._moments.result()
         for name, batches in self._kept.items():
-            if batches:
+            # Rows must line up with the examples, which they do not if the width follows the padding.
+            is_whole = sum(map(len, batches)) >= min(len(self._examples), KEPT_EXAMPLES)
+            if is_whole and len({batch.shape[1] for batch in batches}) == 1:
                 arrays[name] = torch.cat(batches)[:KEPT_EXAMPLES].cpu().numpy()
         broken = np.flatnonzero(~np.isfinite(arrays["moments"]).all(-1))
         if len(broken) or not all(np.isfinite(array).all() for array in arrays.values()):
@@ -74,11 +76,10 @@ class Taps:
             raise self._unsteady(layer.name, str(error)) from None
 
     def _features(self, entering: Tensor | None) -> Tensor | None:
-        if entering is None or len(entering) != len(self._rows):
-            return None
-        if entering.ndim == 3 and self._mask is not None and entering.shape[:2] == self._mask.shape:
-            return (entering.float() * self._mask[..., None]).sum(1) / self._mask.sum(1, keepdim=True)
-        return entering if entering.ndim == 2 else None
+        mask = self._mask
+        if entering is not None and mask is not None and entering.shape[:-1] == mask.shape:
+            return (entering.float() * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)
+        return as_rows(entering, len(self._rows))
 
     def _keep(self, name: str, values: Tensor | None) -> None:
         if values is not None and self._rows.start < KEPT_EXAMPLES and values.shape[1] <= KEPT_WIDTH:
