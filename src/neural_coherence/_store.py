@@ -11,6 +11,7 @@ import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +30,12 @@ TABLES = {
     "checkpoints": "position INTEGER PRIMARY KEY, json TEXT, checksum TEXT",
     "readings": "key TEXT PRIMARY KEY, arrays BLOB, checksum TEXT",
 }
+# SQLite's complaints about the surroundings. Any other is about the file's content.
+_SURROUNDINGS = ("BUSY", "CANTOPEN", "FULL", "IOERR", "LOCKED", "PERM", "READONLY")
+
+
+class UnusableFileError(StoreError):
+    """The file is damaged, of a newer format, or no result at all: trying again will not help."""
 
 
 @dataclass(frozen=True)
@@ -78,21 +85,29 @@ class Store:
 
     def __init__(self, path: Path) -> None:
         self._path, self._writer, self._written = path.expanduser(), uuid.uuid4().hex, 0
-        with _explained(self._path, "write"):
-            self._path.parent.mkdir(parents=True, exist_ok=True)
-            is_new = not self._path.exists() or self._path.stat().st_size == 0
-            self._database = sqlite3.connect(self._path, timeout=60)
-            try:
-                self._create() if is_new else _check_format(self._database, self._path)
-            except BaseException:
-                self.close()
-                raise
+
+    @cached_property
+    def _database(self) -> sqlite3.Connection:
+        """Opened late, so that a sweep which fails before its first checkpoint leaves no file."""
+        self._path.parent.mkdir(parents=True, exist_ok=True)
+        database = sqlite3.connect(self._path, timeout=60)
+        try:
+            database.execute("PRAGMA schema_version")  # rolls back what a killed writer began
+            _check_format(database, self._path) if self._path.stat().st_size else _create(database)
+        except BaseException:
+            database.close()
+            raise
+        return database
 
     def close(self) -> None:
-        self._database.close()
+        if "_database" in vars(self):
+            self._database.close()
 
     def keys(self) -> set[str]:
         with _explained(self._path, "read"):
+            if not self._path.exists():
+                return set()
+            _check_structure(self._database)
             return {key for (key,) in self._database.execute("SELECT key FROM readings")}
 
     def reading(self, key: str) -> Arrays:
@@ -115,26 +130,14 @@ class Store:
         self._written = len(entries)
 
     def _keep(self, entry: Entry) -> str:
-        if (
-            entry.key
-            and self._database.execute("SELECT 1 FROM readings WHERE key = ?", (entry.key,)).fetchone()
-        ):
-            return entry.key
         # safetensors writes wrong values for an array that is not contiguous.
         blob = safetensors.numpy.save({name: np.array(a, order="C") for name, a in entry.arrays.items()})
         checksum = xxhash.xxh3_128_hexdigest(blob)
-        key = entry.key or checksum
-        self._database.execute("INSERT OR IGNORE INTO readings VALUES (?, ?, ?)", (key, blob, checksum))
-        return key
-
-    def _create(self) -> None:
-        tables = "".join(
-            f"CREATE TABLE IF NOT EXISTS {name} ({columns});" for name, columns in TABLES.items()
-        )
-        self._database.executescript(
-            f"PRAGMA page_size = 16384; BEGIN IMMEDIATE; {tables}"
-            f"PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {VERSION}; COMMIT;"
-        )
+        row = entry.key or checksum, blob, checksum
+        is_kept = "SELECT 1 FROM readings WHERE key = ? AND arrays = ? AND checksum = ?"
+        if not self._database.execute(is_kept, row).fetchone():
+            self._database.execute("INSERT OR REPLACE INTO readings VALUES (?, ?, ?)", row)
+        return row[0]
 
 
 def read(path: Path) -> tuple[Header, list[Entry]]:
@@ -146,6 +149,7 @@ def read(path: Path) -> tuple[Header, list[Entry]]:
     with _explained(path, "read"), closing(sqlite3.connect(address, uri=True, timeout=60)) as database:
         database.execute("BEGIN")  # one consistent view, even while a sweep writes
         _check_format(database, path)
+        _check_structure(database)
         headers = database.execute("SELECT json, checksum FROM header").fetchall()
         if not headers:
             raise StoreError(f"{path} holds no checkpoint yet. Run the measurement again.")
@@ -158,12 +162,26 @@ def read(path: Path) -> tuple[Header, list[Entry]]:
         return Header(**fields), entries
 
 
+def _create(database: sqlite3.Connection) -> None:
+    tables = "".join(f"CREATE TABLE IF NOT EXISTS {name} ({columns});" for name, columns in TABLES.items())
+    database.executescript(
+        f"PRAGMA page_size = 16384; BEGIN IMMEDIATE; {tables}"
+        f"PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {VERSION}; COMMIT;"
+    )
+
+
+def _check_structure(database: sqlite3.Connection) -> None:
+    """Checksums guard each row; this guards against rows that are lost or found under another's key."""
+    if database.execute("PRAGMA integrity_check(1)").fetchone() != ("ok",):
+        raise sqlite3.DatabaseError("its structure is broken")
+
+
 def _check_format(database: sqlite3.Connection, path: Path) -> None:
     if database.execute("PRAGMA application_id").fetchone() != (APPLICATION_ID,):
         raise sqlite3.DatabaseError("it is not a neural-coherence result")
     (version,) = database.execute("PRAGMA user_version").fetchone()
     if version > VERSION:
-        raise StoreError(
+        raise UnusableFileError(
             f"{path} has format version {version}, newer than this release's {VERSION}. "
             "Upgrade neural-coherence to read it."
         )
@@ -195,10 +213,11 @@ def _verified(content: Any, checksum: str) -> Any:
 def _explained(path: Path, action: str) -> Iterator[None]:
     try:
         yield
-    except (sqlite3.OperationalError, OSError) as error:
-        advice = " Free some space or choose another place; what was stored is kept." * (action == "write")
-        raise StoreError(f"Cannot {action} {path}: {error}.{advice}") from error
-    except (sqlite3.DatabaseError, safetensors.SafetensorError, ValueError, TypeError, KeyError) as error:
-        raise StoreError(
+    except (sqlite3.Error, OSError, safetensors.SafetensorError, ValueError, TypeError, KeyError) as error:
+        code = getattr(error, "sqlite_errorname", "").removeprefix("SQLITE_")
+        if isinstance(error, OSError) or code.startswith(_SURROUNDINGS):
+            advice = " Free some space or choose another place; what was stored is kept."
+            raise StoreError(f"Cannot {action} {path}: {error}.{advice * (action == 'write')}") from error
+        raise UnusableFileError(
             f"{path} is damaged, or is no stored result ({error}). Measure again, into another file."
         ) from error

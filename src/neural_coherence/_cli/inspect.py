@@ -10,6 +10,8 @@ from cyclopts import Parameter
 from neural_coherence._cli.options import Measuring
 from neural_coherence._selection import printable
 
+SHOWN_LAYERS = 6
+
 
 def inspect(
     run: str,
@@ -36,6 +38,8 @@ def inspect(
 
 def _as_text(found: dict[str, Any]) -> str:
     direction = "higher" if found["higher_is_better"] else "lower"
+    layers = found["layers"] or []
+    more = ", ... (--json lists all)" * (len(layers) > SHOWN_LAYERS)
     rows = [
         ("Trainer", found["trainer"]),
         ("Weights", found["weights"]),
@@ -44,7 +48,7 @@ def _as_text(found: dict[str, Any]) -> str:
             f"{found['metric']}, {direction} is better" if found["metric"] else "none in the run's files",
         ),
         ("Model", found["model"]),
-        ("Layers", found["layers"] and f"{len(found['layers'])}: {', '.join(found['layers'][:6])}, ..."),
+        ("Layers", layers and f"{len(layers)}: {', '.join(layers[:SHOWN_LAYERS])}{more}"),
         *(("Note", note) for note in found["notes"]),
         *(("Skipped", f"{one['path']}: {one['reason']}") for one in found["skipped"]),
         *(("Problem", problem) for problem in found["problems"]),

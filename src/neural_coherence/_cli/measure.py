@@ -29,6 +29,7 @@ def measure(
     lines = [
         f"Stored {len(measured)} checkpoints x {len(measured.layers)} layers in {out}",
         *(f"Note       {note}" for note in measured.header.notes),
+        *(f"Skipped    {line}" for line in measured.header.skipped),
         *(f"Left out   {line}" for line in measured.header.left_out),
     ]
     print(printable("\n".join(lines)))

@@ -5,12 +5,15 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter
+from platformdirs import user_cache_path
 
 from neural_coherence._errors import CoherenceError
+from neural_coherence._store import UnusableFileError
 from neural_coherence._trajectories import TARGET, Trajectories
 
 Several = Parameter(consume_multiple=True)
@@ -62,17 +65,17 @@ class Measuring:
             )
         from neural_coherence._measure.sweep import measure
 
+        given = self.reading() | self.recording()
+        given.update(source_score=self.scores, device=self.device, store=store)
         with progress_bar("Measuring checkpoints") as progress:
-            return measure(
-                self.model,
-                run,
-                source_score=self.scores,
-                store=store,
-                device=self.device,
-                progress=progress,
-                **self.reading(),
-                **self.recording(),
-            )
+            attempt = partial(measure, self.model, run, progress=progress, **given)
+            try:
+                return attempt()
+            except UnusableFileError:
+                if store.parent != user_cache_path("neural-coherence"):
+                    raise
+                store.unlink()  # only a cache, and the user never chose it
+                return attempt()
 
     def reading(self) -> dict[str, Any]:
         """What `measure` and `open_run` have in common."""
@@ -81,7 +84,7 @@ class Measuring:
         }
 
     def recording(self) -> dict[str, Any]:
-        """The arguments of `Recorder`."""
+        """The arguments of `Meter`."""
         same = ("include", "exclude", "image_size", "text_column", "max_source", "batch_size")
         return {name: getattr(self, name) for name in same} | {
             "source": _one_or_all(list(self.source)),

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from neural_coherence._errors import CoherenceError
 from neural_coherence._measure.calling import kept_modes, unwrapped
-from neural_coherence._measure.recorder import Recorder
+from neural_coherence._measure.meter import Meter
 from neural_coherence._readers.runs import BuiltModel, Run
 
 
@@ -20,11 +20,11 @@ def model_for(run: Run, model: nn.Module | str | None) -> BuiltModel:
     return BuiltModel(unwrapped(model))
 
 
-def recorder_for(run: Run, built: BuiltModel, options: dict[str, Any]) -> Recorder:
+def meter_for(run: Run, built: BuiltModel, options: dict[str, Any]) -> Meter:
     """The user's options go before what came with the model."""
     defaults = {"preprocess": built.preprocess, "forward": built.forward, "config_places": run.config_places}
     options = options | {key: value for key, value in defaults.items() if options.get(key) is None}
-    return Recorder(built.model, higher_is_better=run.higher_is_better, **options)
+    return Meter(built.model, higher_is_better=run.higher_is_better, **options)
 
 
 @contextmanager
@@ -32,6 +32,7 @@ def borrowed(model: nn.Module, device: str | torch.device | None, is_users: bool
     """The model on `device`. The user's gets its weights, flags and device back, whatever happens."""
     with ExitStack() as restore:
         if is_users:
+            _check_has_weights(model)
             restore.enter_context(kept_modes(model))
             backup = copy.copy(model.state_dict())  # a copy keeps the modules' version numbers
             backup.update({k: v.to("cpu", copy=True) for k, v in backup.items() if isinstance(v, Tensor)})
@@ -46,3 +47,13 @@ def borrowed(model: nn.Module, device: str | torch.device | None, is_users: bool
             except (RuntimeError, AssertionError) as error:
                 raise CoherenceError(f"Cannot use device {str(device)!r}: {error}") from error
         yield model
+
+
+def _check_has_weights(model: nn.Module) -> None:
+    for name, parameter in model.named_parameters():
+        if nn.parameter.is_lazy(parameter):
+            raise CoherenceError(
+                f"The model's {name} is lazy and has no shape yet. Call the model once first."
+            )
+        if parameter.is_meta:
+            raise CoherenceError(f"The model's {name} is on the meta device. Build the model on a real one.")

@@ -6,8 +6,8 @@ from typing import Any
 from PIL import Image
 from torch import nn
 
-from neural_coherence._errors import CoherenceError
-from neural_coherence._measure.models import model_for, recorder_for
+from neural_coherence._errors import CheckpointError, CoherenceError
+from neural_coherence._measure.models import meter_for, model_for
 from neural_coherence._measure.sweep import shortage
 from neural_coherence._readers.runs import Run
 from neural_coherence._trajectories import TARGET
@@ -30,16 +30,19 @@ def overview(run: Run, model: str | None, options: dict[str, Any]) -> dict[str, 
     try:
         built = model_for(run, model)
         found["model"] = built.description
-        run.read(run.checkpoints[-1], built.model)
+        try:
+            run.read(run.checkpoints[-1], built.model)
+        except CheckpointError as error:
+            found["problems"].append(f"{run.checkpoints[-1].path}: {error}")
         source = options["source"] or _placeholders(built.model)
         if not source:
             found["notes"].append("Pass --source to see the layers and the preprocessing.")
             return found
-        recorder = recorder_for(
+        meter = meter_for(
             run, built, options | {"source": source, "targets": options["targets"] or {TARGET: source}}
         )
-        found["layers"] = list(recorder.layers)
-        found["notes"] += recorder.header().notes
+        found["layers"] = list(meter.layers)
+        found["notes"] += meter.header().notes
     except CoherenceError as error:
         found["problems"].append(str(error))
     return found

@@ -1,11 +1,11 @@
-"""A `Recorder` run over saved weights."""
+"""Measure saved weights, one checkpoint after another."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache, partial
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal
@@ -16,8 +16,8 @@ from torch import Tensor, nn
 
 from neural_coherence._errors import CheckpointError, CoherenceError
 from neural_coherence._measure.fingerprint import check_finite, digest, weights_digest
-from neural_coherence._measure.models import borrowed, model_for, recorder_for
-from neural_coherence._measure.recorder import Recorder
+from neural_coherence._measure.meter import Meter
+from neural_coherence._measure.models import borrowed, meter_for, model_for
 from neural_coherence._readers.runs import Checkpoint, Run, open_run
 from neural_coherence._store import Arrays, Entry, Header, Origin, Store
 from neural_coherence._trajectories import Trajectories
@@ -34,7 +34,7 @@ def measure(
     *,
     source: object,
     target: object = None,
-    source_score: Sequence[float] | AnyPath | None = None,
+    source_score: Sequence[float] | Mapping[int, float] | AnyPath | None = None,
     higher_is_better: bool | None = None,
     metric: str | None = None,
     weights: Literal["auto", "raw", "ema"] = "auto",
@@ -50,10 +50,10 @@ def measure(
         model: The architecture, which is left as it was found. Or `"timm:NAME"`, `"torchvision:NAME"`,
             `"FILE.py:factory"`; or None to build it from the run's own files.
         checkpoints: A run's folder, a list of checkpoints in training order, or `"hf://org/name"`.
-        source: Held-out examples of the training data. See `Recorder`.
+        source: Held-out examples of the training data. See `Meter`.
         target: Examples of the data that the model will meet.
-        source_score: One validation score a checkpoint, or a CSV file of them. By default it comes
-            from the trainer's log, or else is the accuracy on a labelled `source`.
+        source_score: One validation score a checkpoint, as a list, by step, or as a CSV file. By
+            default it comes from the trainer's log, or else is the accuracy on a labelled `source`.
         higher_is_better: By default told from the metric's name, and true for a list of scores.
         metric: Which logged metric is the source score.
         weights: Which weights to measure where a checkpoint holds both raw and EMA ones.
@@ -62,7 +62,7 @@ def measure(
         device: Where to run. By default where the model is; one that is built here uses CUDA if present.
         trust_pickle: Allow full unpickling, which can run code from the files.
         progress: Called as `progress(done, total)`.
-        **options: Those of `Recorder`, such as `targets`, `include`, `exclude` and `forward`.
+        **options: Those of `Meter`, such as `targets`, `include`, `exclude` and `forward`.
     """
     table = source_score if isinstance(source_score, str | PathLike) else None
     run = open_run(
@@ -82,8 +82,8 @@ def measure(
         stored = stack.enter_context(closing(Store(Path(store)))) if store is not None else None
         built = model_for(run, model)
         network = stack.enter_context(borrowed(built.model, device, is_users=isinstance(model, nn.Module)))
-        recorder = recorder_for(run, built, options | {"source": source, "target": target})
-        header = recorder.header()
+        meter = meter_for(run, built, options | {"source": source, "target": target})
+        header = meter.header()
         header = replace(
             header,
             metric=run.metric,
@@ -91,7 +91,7 @@ def measure(
             skipped=skipped,
             origin=Origin(run.weights == "EMA", str(checkpoints) if run.checkpoints[0].revision else None),
         )
-        return _Sweep(run, network, recorder, stored).run(header, progress or (lambda done, total: None))
+        return _Sweep(run, network, meter, stored).run(header, progress or (lambda done, total: None))
 
 
 @dataclass(frozen=True)
@@ -102,12 +102,13 @@ class _Weights:
 
 
 class _Sweep:
-    def __init__(self, run: Run, model: nn.Module, recorder: Recorder, store: Store | None) -> None:
-        self._run, self._model, self._recorder, self._store = run, model, recorder, store
+    def __init__(self, run: Run, model: nn.Module, meter: Meter, store: Store | None) -> None:
+        self._run, self._model, self._meter, self._store = run, model, meter, store
         self._with_accuracy = all(one.score is None for one in run.checkpoints)
-        self._setup = recorder.fingerprint(self._with_accuracy)
+        self._setup = meter.fingerprint(self._with_accuracy)
         self._stored = store.keys() if store else set()
         self._first_with: dict[bytes, Checkpoint] = {}
+        self._base_digest = cache(self._digest_of_rest)
 
     def run(self, header: Header, progress: Progress) -> Trajectories:
         entries: list[Entry] = []
@@ -121,7 +122,7 @@ class _Sweep:
                     left_out.append(f"{checkpoint.path}: {error}")
                 else:
                     if self._store and entries[-1].key not in self._stored:
-                        self._store.write(replace(header, expected=total), entries)
+                        self._store.write(replace(header, expected=total, left_out=tuple(left_out)), entries)
                 progress(done, total)
         if message := shortage(len(entries), self._run, left_out):
             raise CoherenceError(message)
@@ -149,7 +150,13 @@ class _Sweep:
             return _Weights(key)
         state = self._run.read(checkpoint, self._model)
         content = weights_digest(state)
-        return _Weights(digest(self._setup, checkpoint.revision or content), state, content)
+        if checkpoint.revision:
+            return _Weights(key, state, content)
+        return _Weights(digest(self._setup, content, self._base_digest(frozenset(state))), state, content)
+
+    def _digest_of_rest(self, loaded: frozenset[str]) -> str:
+        """An adapter's numbers also depend on the base model's weights, which no checkpoint holds."""
+        return weights_digest({key: v for key, v in self._model.state_dict().items() if key not in loaded})
 
     def _entry(self, checkpoint: Checkpoint, weights: _Weights) -> Entry:
         key = weights.key
@@ -157,28 +164,32 @@ class _Sweep:
         first = self._first_with.setdefault(arrays[WEIGHTS].tobytes(), checkpoint)
         if first is not checkpoint:
             raise CheckpointError(f"the same weights as {first.path}")
-        return Entry(checkpoint.step, checkpoint.path, checkpoint.score, arrays, key)
+        # Absolute, since a stored result is read from anywhere.
+        path = checkpoint.path if checkpoint.revision else str(Path(checkpoint.path).absolute())
+        return Entry(checkpoint.step, path, checkpoint.score, arrays, key)
 
     def _measure(self, weights: _Weights) -> Arrays:
+        check_finite(weights.state)
         # `Run.read` has matched the keys strictly; an adapter's are a subset on purpose.
         self._model.load_state_dict(weights.state, strict=False)
-        try:
-            arrays = self._recorder.read(self._with_accuracy)
-        except CheckpointError:
-            check_finite(weights.state)  # the deeper cause, if it is one
-            raise
+        arrays = self._meter.read(self._with_accuracy)
         return arrays | {WEIGHTS: np.frombuffer(bytes.fromhex(weights.digest), np.uint8)}
 
 
-def _use_scores(run: Run, scores: Sequence[float], higher_is_better: bool) -> None:
+def _use_scores(run: Run, scores: Sequence[float] | Mapping[int, float], higher_is_better: bool) -> None:
+    steps = [one.step for one in run.checkpoints]
+    if isinstance(scores, Mapping) and scores.keys().isdisjoint(steps):
+        raise CoherenceError(f"source_score has none of the checkpoints' steps, {steps[0]} to {steps[-1]}.")
     try:
-        values = [math.nan if score is None else float(score) for score in scores]
+        listed = map(scores.get, steps) if isinstance(scores, Mapping) else scores
+        values = [math.nan if score is None else float(score) for score in listed]
     except (TypeError, ValueError) as error:
         raise CoherenceError(f"source_score must be a list of numbers or a CSV file: {error}.") from error
     if len(values) != len(run.checkpoints):
         raise CoherenceError(f"source_score has {len(values)} values for {len(run.checkpoints)} checkpoints.")
     run.checkpoints = tuple(replace(one, score=v) for one, v in zip(run.checkpoints, values, strict=True))
     run.metric, run.higher_is_better = None, higher_is_better
+    run.notes = tuple(note for note in run.notes if not note.startswith("The source score is"))
 
 
 def shortage(count: int, run: Run, left_out: Sequence[str]) -> str | None:
