@@ -8,6 +8,9 @@ from neural_coherence._selection import Selection, select_checkpoint
 from neural_coherence._trajectories import Trajectories, load
 
 if TYPE_CHECKING:
+    from neural_coherence._datasets.mixed import MixedDataset
+    from neural_coherence._datasets.search import DatasetSearch, select_dataset
+    from neural_coherence._datasets.selection import DatasetSelection
     from neural_coherence._measure.average import average
     from neural_coherence._measure.recorder import Recorder
     from neural_coherence._measure.sweep import measure
@@ -15,6 +18,9 @@ if TYPE_CHECKING:
 __all__ = [
     "CheckpointError",
     "CoherenceError",
+    "DatasetSearch",
+    "DatasetSelection",
+    "MixedDataset",
     "Recorder",
     "Selection",
     "StoreError",
@@ -24,17 +30,26 @@ __all__ = [
     "load",
     "measure",
     "select_checkpoint",
+    "select_dataset",
 ]
 
 # These import torch, which takes seconds; selecting from a stored result does without it.
-_NEED_TORCH = {"average": "average", "measure": "sweep", "Recorder": "recorder"}
+_NEED_TORCH = {
+    "average": "_measure.average",
+    "DatasetSearch": "_datasets.search",
+    "DatasetSelection": "_datasets.selection",
+    "measure": "_measure.sweep",
+    "MixedDataset": "_datasets.mixed",
+    "Recorder": "_measure.recorder",
+    "select_dataset": "_datasets.search",
+}
 
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
         if name not in _NEED_TORCH:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(importlib.import_module(f"{__name__}._measure.{_NEED_TORCH[name]}"), name)
+        return getattr(importlib.import_module(f"{__name__}.{_NEED_TORCH[name]}"), name)
 
     def __dir__() -> list[str]:
         return __all__

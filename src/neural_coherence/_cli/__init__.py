@@ -6,7 +6,7 @@ from importlib.metadata import version
 
 from cyclopts import App, CycloptsError, Parameter
 
-from neural_coherence._cli import demo, inspect, measure, select
+from neural_coherence._cli import demo, inspect, measure, select, select_data
 from neural_coherence._errors import CoherenceError
 from neural_coherence._selection import printable
 
@@ -18,6 +18,7 @@ app = App(
     result_action="return_value",
 )
 app.command(select.select)
+app.command(select_data.select_data)
 app.command(measure.measure)
 app.command(inspect.inspect)
 app.command(demo.demo)

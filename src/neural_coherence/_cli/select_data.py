@@ -1,0 +1,107 @@
+"""ncoh select-data"""
+
+import importlib.util
+import json
+import sys
+from contextlib import redirect_stdout
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+from typing import Annotated, Any, Literal
+
+from cyclopts import Parameter
+from platformdirs import user_cache_path
+from xxhash import xxh3_64_hexdigest
+
+from neural_coherence._cli.options import Measuring, Several
+from neural_coherence._datasets.rules import RULES
+from neural_coherence._errors import CoherenceError
+
+Absent = Parameter(parse=False)
+
+
+@Parameter(name="*", group="Measuring")
+@dataclass(frozen=True, kw_only=True)
+class Comparing(Measuring):
+    source: Annotated[tuple[Path, ...], Absent] = ()
+    metric: Annotated[str | None, Absent] = None
+    scores: Annotated[Path | None, Absent] = None
+    higher_is_better: Annotated[bool | None, Absent] = None
+    weights: Annotated[Literal["auto"], Absent] = "auto"
+
+
+def select_data(
+    *candidates: str,
+    train: str | None = None,
+    trained: Annotated[tuple[str, ...], Several] = (),
+    method: Annotated[str, Parameter(help=f"The rule: {', '.join(RULES)}.")] = "auto",
+    store: Path | None = None,
+    as_json: Annotated[bool, Parameter(name="--json")] = False,
+    options: Comparing = Comparing(),
+) -> None:
+    """Say which dataset to pre-train on.
+
+    Args:
+        candidates: NAME=PATH for the examples of each dataset.
+        train: FILE.py:function, which takes a mixture's weights by name and returns a briefly trained model.
+        trained: Instead of --train, NAME=CHECKPOINT for each candidate. Name a mixture as a:0.25+b:0.75.
+        store: Keep each training's measurements in this folder, instead of the user's cache folder.
+        as_json: Print one JSON object.
+    """
+    if (train is None) == (not trained):
+        raise CoherenceError("Pass either --train FILE.py:function or --trained NAME=CHECKPOINT ...")
+    if not options.target:
+        raise CoherenceError("Pass --target: a few examples of the data that the model will meet.")
+    examples = _named(candidates, "a candidate")
+    given = {key: value for key, value in options.recording().items() if key != "source"}
+    given.update(model=options.model, device=options.device, trust_pickle=options.trust_pickle, store=store)
+    from neural_coherence._datasets.search import DatasetSearch
+
+    with redirect_stdout(sys.stderr):  # a training's own prints are not part of the result
+        given |= _training(train, store) if train else {"train": _named(trained, "--trained")}
+        search = DatasetSearch(candidates=examples, **given)
+        picks = {name: search.select(method, target=name) for name in search.targets}
+    results = {name: pick.to_dict() for name, pick in picks.items()}
+    if as_json:
+        print(json.dumps(results[search.targets[0]] if len(picks) == 1 else {"targets": results}))
+    else:
+        print(*picks.values(), sep="\n\n")
+
+
+def _named(arguments: tuple[str, ...], role: str) -> dict[str, Path]:
+    paths: dict[str, Path] = {}
+    for argument in arguments:
+        name, _, path = argument.partition("=")
+        if not (name and path) or name in paths:
+            raise CoherenceError(f"Write {role} as NAME=PATH, each name once, not {argument!r}.")
+        paths[name] = Path(path)
+    return paths
+
+
+def _training(spec: str, store: Path | None) -> dict[str, Any]:
+    """The function, what its file says about calling the model, and a store that changes with the file."""
+    file, _, name = spec.rpartition(":")
+    path = Path(file).expanduser()
+    module = _imported(path, spec)
+    if not hasattr(module, name):
+        raise CoherenceError(f"{path} does not define {name}. Name a function that trains on a mixture.")
+    content = xxh3_64_hexdigest(ascii((path.resolve(), name)).encode() + path.read_bytes())
+    return {
+        "train": getattr(module, name),
+        "preprocess": getattr(module, "preprocess", None),
+        "forward": getattr(module, "forward", None),
+        "store": store or user_cache_path("neural-coherence") / f"trials-{content}",
+    }
+
+
+def _imported(path: Path, given: str) -> ModuleType:
+    spec = importlib.util.spec_from_file_location(f"_ncoh_train_{path.stem}", path)
+    if not path.is_file() or spec is None or spec.loader is None:
+        raise CoherenceError(f"--train takes FILE.py:function, and {given!r} names no such file.")
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    sys.path.insert(0, str(path.absolute().parent))  # it imports its neighbours, as a script does
+    try:
+        spec.loader.exec_module(module)
+    except Exception as error:
+        raise CoherenceError(f"Importing {path} raised {type(error).__name__}: {error}") from error
+    return module

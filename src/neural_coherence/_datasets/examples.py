@@ -1,0 +1,70 @@
+"""The candidates' and targets' examples, checked before any training is spent on them."""
+
+from collections.abc import Iterator, Mapping
+from itertools import islice
+
+import numpy as np
+import torch
+import xxhash
+from PIL.Image import Image
+from torch import Tensor, nn
+
+from neural_coherence._errors import CoherenceError
+from neural_coherence._measure.calling import describe
+from neural_coherence._measure.fingerprint import digest
+from neural_coherence._measure.inputs import MAX_TARGET, role_of
+from neural_coherence._readers.examples import Examples, Preprocessing, read_examples
+from neural_coherence._trajectories import TARGET
+
+
+class ExampleSets:
+    """Keeps the examples as they were given, since each model may prepare them in its own way."""
+
+    def __init__(
+        self,
+        candidates: Mapping[str, object],
+        target: object,
+        targets: Mapping[str, object] | None,
+        max_source: int,
+        text_column: str | None,
+    ) -> None:
+        if not isinstance(candidates, Mapping) or not all(isinstance(name, str) for name in candidates):
+            raise CoherenceError('candidates must map names to examples, as in {"a": images, "b": "data/b"}.')
+        if len(candidates) < 2:
+            raise CoherenceError(f"Too few candidates to choose from: {len(candidates)}, and 2 are needed.")
+        if (target is None) == (not targets):
+            raise CoherenceError("Pass the target examples as target=, or several by name as targets=.")
+        self.candidates = {name: _repeatable(candidates[name]) for name in sorted(candidates)}
+        self.targets = {str(name): _repeatable(one) for name, one in (targets or {TARGET: target}).items()}
+
+        # There is no model yet to say how raw examples are prepared, so their checksums stand in.
+        unprepared = Preprocessing(nn.Identity(), preprocess=_checksum, text_column=text_column)
+        read: dict[str, Examples] = {}
+        for name, given in self.candidates.items():
+            role = f"candidate {name!r}"
+            read[role] = read_examples(given, unprepared, role=role, limit=max_source, skip_unreadable=True)
+            if len(read[role]) < 2:
+                raise CoherenceError(f"The {role} has one example. Pass at least 2; 10 or more are better.")
+        for name, given in self.targets.items():
+            read[role_of(name)] = read_examples(given, unprepared, role=role_of(name), limit=MAX_TARGET)
+        _check_shapes(read)
+        self.digest = digest(sorted((role, one.total, one.digest) for role, one in read.items()))
+
+
+def _repeatable(given: object) -> object:
+    return list(islice(given, MAX_TARGET)) if isinstance(given, Iterator) else given
+
+
+def _checksum(raw: Image | str | np.ndarray) -> Tensor:
+    content = raw.encode(errors="replace") if isinstance(raw, str) else raw.tobytes()
+    return torch.tensor([xxhash.xxh3_64_intdigest(content) >> 1])
+
+
+def _check_shapes(read: Mapping[str, Examples]) -> None:
+    firsts = {role: examples.batch([0]) for role, examples in read.items()}
+    shapes = {
+        describe(x): role for role, x in firsts.items() if isinstance(x, Tensor) and x.is_floating_point()
+    }
+    if len(shapes) > 1:
+        found = ", but ".join(f"{role} has {shape}" for shape, role in shapes.items())
+        raise CoherenceError(f"All examples need one shape: {found}. Prepare them in the same way.")
