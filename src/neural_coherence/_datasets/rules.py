@@ -7,13 +7,13 @@ from typing import Protocol
 import numpy as np
 
 from neural_coherence._datasets.mixtures import LINE
-from neural_coherence._methods.retention import FLOOR, log_spread
 from neural_coherence._methods.windows import correlations, slopes
 
 Pair = tuple[str, str]
 
 # Candidates that differ by less than this in a signature are not told apart by it.
 LEAST_SCALE = 0.01
+FLOOR = 1e-4  # a normalised layer's features sum to 0, and what is left of that sum is rounding error
 
 
 @dataclass(frozen=True)
@@ -115,14 +115,6 @@ def _signature(moments: np.ndarray) -> np.ndarray:
     return np.stack([m1 / np.sqrt(m3), np.log(np.maximum(1 + m4 / m3, FLOOR))], -1)
 
 
-def _retention(evidence: Evidence) -> np.ndarray:
-    """How well each candidate's model keeps target examples apart in its deeper layers."""
-    readings = {name: evidence.reading(name) for name in evidence.names}
-    kept = np.array([log_spread(one.target) - log_spread(one.candidates[n]) for n, one in readings.items()])
-    scores: np.ndarray = kept[:, kept.shape[1] // 3 :].mean(1)
-    return scores
-
-
 def _angle(shares: np.ndarray, source: np.ndarray, target: np.ndarray) -> float:
     """Minus Eq. 4, which grows with divergence: Eq. 6 as printed would pick the less coherent dataset."""
     # An angle depends on the unit of the line, so take the gap between the usual mixtures as 1.
@@ -139,7 +131,6 @@ Rule = Scoring | Tournament
 RULES: dict[str, Rule] = {
     "auto": Scoring(_nearest),
     "nearest": Scoring(_nearest),
-    "retention": Scoring(_retention),
     "paper": Tournament(_angle),
     "pearson": Tournament(_pearson),
 }

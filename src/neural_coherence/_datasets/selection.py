@@ -130,8 +130,6 @@ class DatasetSelection:
                 f"The evidence is weak: the pick holds on {self.stability:.0%} of the halves of the target "
                 "examples. More examples would steady it."
             )
-        if self.method == "retention" and self._evidence.count == 1:
-            yield "Retention needs two target examples, so this ranking ignores the target. Use method auto."
         if isinstance(RULES[self.method], Tournament):
             for pair in self._pairs:
                 if len(self._evidence.line(*pair)) == 2:
