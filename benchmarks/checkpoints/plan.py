@@ -7,6 +7,7 @@ import itertools
 import random
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Literal
 
 from .corruptions import CORRUPTIONS
 
@@ -51,17 +52,23 @@ FINE_TUNES = {
     ),
 }
 FINE_TUNE_RATES = {RESNET: 1e-3, CONVNEXT: 2e-4, VIT: 2e-4, MOBILENET: 1e-3, MINILM_3: 1e-4, MINILM_6: 1e-4}
+FEW_SHOT_SOURCES = {"development": ("mini_imagenet", "quickdraw"), "test": ("omniglot", "gtsrb")}
+FEW_SHOT_TARGETS = ("mini_imagenet", "quickdraw", "omniglot", "gtsrb", "dtd10")
 
 
 @dataclass(frozen=True)
 class Target:
-    kind: str  # "natural", "corruption", "probe" or "no-shift"
+    kind: str  # "natural", "corruption", "probe", "few-shot" or "no-shift"
     dataset: str
     corruption: str | None = None
 
     @property
     def name(self) -> str:
         return f"{self.kind}.{self.corruption or self.dataset}"
+
+    @property
+    def head(self) -> Literal["reuse", "new"]:
+        return "new" if self.kind in ("probe", "few-shot") else "reuse"
 
 
 @dataclass(frozen=True)
@@ -79,7 +86,7 @@ class Sizes:
 @dataclass(frozen=True)
 class Run:
     split: str
-    family: str  # "scratch" or "fine-tune"
+    family: str  # "scratch", "fine-tune" or "few-shot"
     source: str
     network: str
     optimiser: str
@@ -109,7 +116,7 @@ def standard() -> list[Run]:
     for split in ("development", "test"):
         runs += [_with_targets(run, corruptions=2, probes=2) for run in _from_scratch(split, seeds)]
         runs += [_with_targets(run, corruptions=1, probes=1) for run in _fine_tunes(split, seeds)]
-    return runs
+    return runs + [run for split in ("development", "test") for run in _few_shot(split, seeds)]
 
 
 def paper() -> list[Run]:
@@ -138,6 +145,13 @@ def _fine_tunes(split: str, seeds: Iterator[int]) -> Iterator[Run]:
         )
         batch, size = (16, 48) if run.is_text else (32, 64)
         yield replace(run, steps=180, batch=batch, checkpoints=12, size=size)
+
+
+def _few_shot(split: str, seeds: Iterator[int]) -> Iterator[Run]:
+    for source, learner in itertools.product(FEW_SHOT_SOURCES[split], ("prototypes", "maml")):
+        targets = tuple(Target("few-shot", name) for name in FEW_SHOT_TARGETS if name != source)
+        run = Run(split, "few-shot", source, learner, "adam", "cosine", 1e-2, next(seeds), targets=targets)
+        yield replace(run, steps=600, checkpoints=12, size=28)
 
 
 def _with_targets(run: Run, corruptions: int, probes: int) -> Run:

@@ -37,8 +37,12 @@ def train(run: Run, model: nn.Module, data: Part, folder: Path) -> None:
         optimiser.zero_grad()
         scheduler.step()
         if step % (run.steps // run.checkpoints) == 0:
-            weights = {key: value.contiguous() for key, value in model.state_dict().items()}
-            save_file(weights, folder / f"step-{step:06}.safetensors")
+            save(model, folder, step)
+
+
+def save(model: nn.Module, folder: Path, step: int) -> None:
+    weights = {key: value.contiguous() for key, value in model.state_dict().items()}
+    save_file(weights, folder / f"step-{step:06}.safetensors")
 
 
 def _optimiser(run: Run, model: nn.Module) -> torch.optim.Optimizer:

@@ -97,7 +97,7 @@ class Selection:
 
     @property
     def layers(self) -> dict[str, float]:
-        """The layers that moved the pick from source validation's, with their shares, largest first."""
+        """The layers that speak for the pick over source validation's, with their shares, largest first."""
         weights = self._verdict.layer_weights
         if weights is None or self.index == self.run.source_best:
             return {}
@@ -137,6 +137,7 @@ class Selection:
             "target": self.run.targets[0],
             "source_val": self._checkpoint(self.run.source_best),
             "ranking": [self._checkpoint(index) for index in self.ranking],
+            "evidence": self._verdict.evidence or None,
             "layers": self.layers,
             "stability": self.stability,
             "warnings": list(self.warnings),
@@ -156,9 +157,10 @@ class Selection:
             ("Target", name * (name != TARGET)),
             ("Pick", self._described(self.index)),
             ("Rule", f"{self.method},{examples or ' from moments'}, among {len(run)} checkpoints"),
+            ("Evidence", self._verdict.evidence),
             ("Source val", "the same" if self.index == run.source_best else self._described(run.source_best)),
             ("Ranking", "steps " + _first([str(run.steps[index]) for index in self.ranking])),
-            ("Driven by", _first(drivers, 3)),
+            ("Layers", _first(drivers, 3)),
             (
                 "Stability",
                 f"holds on {held} of {len(self.resampled)} halves of the examples" * bool(self.resampled),

@@ -75,7 +75,8 @@ class Trajectories:
             return self.steps.astype(float)
         known = np.isfinite(self.source_score)
         values = self.source_score[known] * (1 if self.higher_is_better else -1)
-        return np.interp(self.steps, self.steps[known], values, left=values.min(), right=values.min())
+        merit: np.ndarray = np.interp(self.steps, self.steps[known], values, values.min(), values.min())
+        return merit
 
     @cached_property
     def source_best(self) -> int:

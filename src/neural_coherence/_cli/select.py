@@ -1,6 +1,8 @@
 """ncoh select"""
 
 import json
+import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Annotated
 
@@ -54,9 +56,10 @@ def select(
     if average is not None:
         from neural_coherence._measure.average import average as write_average
 
-        steps = write_average(
-            choices[names[0]], average, model=options.model, top=top, trust_pickle=options.trust_pickle
-        )
+        with redirect_stdout(sys.stderr):  # a model's file may print
+            steps = write_average(
+                choices[names[0]], average, model=options.model, top=top, trust_pickle=options.trust_pickle
+            )
         results[names[0]]["average"] = {"path": str(average), "steps": steps}
         text += f"\nAverage    {printable(str(average))}  (steps {', '.join(map(str, steps))})"
     print(json.dumps(results[names[0]] if len(names) == 1 else {"targets": results}) if as_json else text)

@@ -73,7 +73,7 @@ class Meter:
         self._source, self._targets = self._inputs.source, self._inputs.targets
         with self._caller.evaluating():
             self._survey = survey(self._caller, self._source, _patterns(include), _patterns(exclude))
-        self._batch_size = 1 if self._survey.is_random else batch_size or self._suitable_batch_size()
+        self._batch_size = 1 if self._survey.unbatchable else batch_size or self._suitable_batch_size()
         self._indices = output_indices(self._caller.model, self._source, self._survey.classes)
 
     @property

@@ -44,10 +44,6 @@ class Survey:
     largest: int  # the most values that one example takes in any layer
     unbatchable: bool  # it is random even in eval mode, or padding reaches its real tokens
 
-    @property
-    def is_random(self) -> bool:
-        return self.unbatchable
-
 
 def survey(caller: Caller, examples: Examples, include: Sequence[str], exclude: Sequence[str]) -> Survey:
     """Run inside `caller.evaluating()`."""
@@ -87,10 +83,22 @@ def survey(caller: Caller, examples: Examples, include: Sequence[str], exclude: 
     return Survey(
         layers=_chosen(_named(found, names), include, exclude),
         head=next((call for call in reversed(found) if hasattr(call[0], "out_features")), None),
-        classes=None if logits is None else logits.shape[1],
+        classes=None if logits is None else _classes(caller.model, found, logits.shape[1]),
         largest=max(pair[call].numel() for call in found) // 2,
         unbatchable=bool(differing) or _padding_leaks(caller, names, batch(2), found),
     )
+
+
+def _classes(model: nn.Module, found: dict[Call, Layout], width: int) -> int | None:
+    """An embedding has the shape of logits too, but only logits come from a weight for each class."""
+    layers = [module for module, _ in found]
+    weights = next((own for module in reversed(layers) if (own := list(module.parameters()))), [])
+    is_layer = set(layers)
+    # A head may also be a bare matrix, which its owner applies with no module to watch.
+    weights += [
+        p for one in model.modules() if one not in is_layer for p in one.parameters(False) if p.ndim == 2
+    ]
+    return width if any(p.ndim >= 2 and width in p.shape[:2] for p in weights) else None
 
 
 def _named_modules(model: nn.Module) -> dict[nn.Module, str]:

@@ -24,7 +24,9 @@ class Taps:
     def __init__(self, caller: Caller, survey: Survey, examples: Examples, role: str, groups: int) -> None:
         self._caller, self._survey, self._examples, self._role = caller, survey, examples, role
         self._moments = Moments(len(survey.layers), len(examples), groups)
-        self._kept: dict[str, list[Tensor]] = {"logits": [], "features": []}
+        # Rules read these of targets only, which are the examples kept in groups.
+        wanted = {"logits": groups and survey.classes, "features": groups}
+        self._kept: dict[str, list[Tensor]] = {name: [] for name, is_wanted in wanted.items() if is_wanted}
         self._index = {layer.call: index for index, layer in enumerate(survey.layers)}
         self._calls: dict[nn.Module, int] = {}
         self._rows = range(0)
@@ -43,6 +45,8 @@ class Taps:
             is_whole = sum(map(len, batches)) >= min(len(self._examples), KEPT_EXAMPLES)
             if is_whole and len({batch.shape[1] for batch in batches}) == 1:
                 arrays[name] = torch.cat(batches)[:KEPT_EXAMPLES].cpu().numpy()
+        if "logits" in arrays:
+            arrays["logits"] = _undo_softmax(arrays["logits"])
         broken = np.flatnonzero(~np.isfinite(arrays["moments"]).all(-1))
         if len(broken) or not all(np.isfinite(array).all() for array in arrays.values()):
             where = f"layer {self._survey.layers[broken[0]].name}" if len(broken) else "the output"
@@ -82,7 +86,8 @@ class Taps:
         return as_rows(entering, len(self._rows))
 
     def _keep(self, name: str, values: Tensor | None) -> None:
-        if values is not None and self._rows.start < KEPT_EXAMPLES and values.shape[1] <= KEPT_WIDTH:
+        is_wanted = name in self._kept and self._rows.start < KEPT_EXAMPLES
+        if is_wanted and values is not None and values.shape[1] <= KEPT_WIDTH:
             self._kept[name].append(values.to(torch.float32, copy=True))
 
     def _unsteady(self, name: str, what: str) -> CoherenceError:
@@ -90,3 +95,8 @@ class Taps:
             f"Layer {name} cannot be followed on the {self._role} examples: {what}. Leave it out with "
             "exclude, or, for padded sequences, give an 'attention_mask'."
         )
+
+
+def _undo_softmax(scores: np.ndarray) -> np.ndarray:
+    are_probabilities = scores.min() >= 0 and np.allclose(scores.sum(1), 1, atol=0.01)
+    return np.log(np.maximum(scores, 1e-30)) if are_probabilities else scores

@@ -2,6 +2,7 @@
 
 from neural_coherence._methods import (
     abe,
+    auto,
     logme,
     nce,
     paper,
@@ -15,7 +16,7 @@ from neural_coherence._methods import (
 from neural_coherence._methods.rule import Rule
 
 RULES: dict[str, Rule] = {
-    "auto": retention.RULE,
+    "auto": auto.RULE,
     "retention": retention.RULE,
     "paper": paper.WEIGHTED,
     "paper-unweighted": paper.UNWEIGHTED,

@@ -3,34 +3,34 @@
 import numpy as np
 
 from neural_coherence._methods.rule import Head, Rule, Verdict
+from neural_coherence._methods.standing import standing
 from neural_coherence._trajectories import Trajectories
 
 FLOOR = 1e-4  # a spread below this is rounding error
-WEIGHT = 0.25
+WEIGHT = 0.25  # halving the target's spread costs as much as a sixth of the source accuracy
+NO_SPREAD = "The target has no two different examples to compare, so the source score alone decided."
 
 
-def log_spread(moments: np.ndarray) -> np.ndarray:
-    """[T, L]: log(1 - m2/m3), the share of a layer's energy that tells examples apart."""
-    shared = np.divide(
-        moments[..., 1], moments[..., 2], out=np.ones(moments.shape[:-1]), where=moments[..., 2] > 0
-    )
-    logs: np.ndarray = np.log(np.maximum(1 - shared, FLOOR))
-    return logs
+def retained(run: Trajectories) -> np.ndarray | None:
+    """[T, L]: the log of the target's spread over the source's. None if the target has no spread."""
+    target = _spread(run.target)
+    return None if (target == FLOOR).all() else np.log(target / _spread(run.source))
 
 
 def judge(run: Trajectories, head: Head) -> Verdict:
-    target = log_spread(run.target)
-    if run.source_score is None or not run.higher_is_better or run.merit.min() < 0:
-        return Verdict(run.merit, warnings=("Retention needs an accuracy, so the source alone decided.",))
-    if (target == np.log(FLOOR)).all():
-        return Verdict(
-            run.merit,
-            warnings=("Retention needs two different target examples, so the source alone decided.",),
-        )
+    kept = retained(run)
+    if kept is None:
+        return Verdict(run.merit, warnings=(NO_SPREAD,))
     deep = np.arange(len(run.layers)) >= len(run.layers) - max(1, 2 * len(run.layers) // 3)
-    retained = (target - log_spread(run.source)) * deep
-    scores = np.log(np.maximum(run.merit, 1e-12)) + WEIGHT * np.minimum(0, retained.sum(1) / deep.sum())
-    return Verdict(scores, retained[scores.argmax()] - retained[run.source_best])
+    scores = standing(run) + WEIGHT * np.minimum(0, kept[:, deep].mean(1))
+    return Verdict(scores, deep * (kept[scores.argmax()] - kept[run.source_best]))
+
+
+def _spread(moments: np.ndarray) -> np.ndarray:
+    """1 - m2/m3: the share of a layer's energy that tells examples apart."""
+    m2, m3 = moments[..., 1], moments[..., 2]
+    spread: np.ndarray = np.maximum(1 - np.divide(m2, m3, out=np.ones_like(m3), where=m3 > 0), FLOOR)
+    return spread
 
 
 RULE = Rule(judge)

@@ -12,12 +12,15 @@ from neural_coherence._trajectories import Trajectories
 
 Head = Literal["reuse", "new"]
 
+SHORTLIST = 0.25  # of the checkpoints: the best share for every rival on the development runs
+
 
 @dataclass(frozen=True)
 class Verdict:
     scores: np.ndarray  # [T]; the highest wins, and ties go to the better source score
-    layer_weights: np.ndarray | None = None  # [L]: how much each layer moved the pick
+    layer_weights: np.ndarray | None = None  # [L]: how much each layer speaks for the pick
     warnings: tuple[str, ...] = ()
+    evidence: str = ""  # what a rule with several ways went by
 
 
 class Need(Enum):
@@ -56,20 +59,17 @@ class Rule:
 
 
 def rival(
-    score: Callable[..., np.ndarray],
-    reads: Literal["logits", "features"],
-    needs: tuple[Need, ...],
-    shortlist: float = 1.0,
+    score: Callable[..., np.ndarray], reads: Literal["logits", "features"], needs: tuple[Need, ...]
 ) -> Rule:
     """A rule from a score of the target's `reads` [T, n, width], and of its labels if it needs them.
 
-    A few examples cannot tell a barely trained model from a good one, so only the `shortlist` share of
-    checkpoints with the best source scores competes.
+    A few examples cannot tell a barely trained model from a good one, so only the checkpoints with the
+    best source scores compete.
     """
 
     def judge(run: Trajectories, head: Head) -> Verdict:
         target = run.target_domain
-        rows = np.argsort(-run.merit, kind="stable")[: max(2, round(shortlist * len(run)))]
+        rows = np.argsort(-run.merit, kind="stable")[: max(2, round(SHORTLIST * len(run)))]
         values = getattr(target, reads)[rows]
         labels = (
             [target.labels[: values.shape[1]]] if Need.LABELS in needs and target.labels is not None else []

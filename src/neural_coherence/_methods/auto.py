@@ -1,0 +1,65 @@
+"""The default rule: the source score, corrected by the best evidence that the run holds on the target.
+
+Every constant was chosen on the benchmark's development runs; docs/method.md gives the reasons.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from neural_coherence._methods import consensus, logme, retention
+from neural_coherence._methods.rule import Head, Rule, Verdict
+from neural_coherence._methods.standing import standing, trend
+from neural_coherence._trajectories import Trajectories
+
+AGREEMENT = 8  # its weight against the log source accuracy, given many examples
+HALF_TRUSTED = 5  # examples, or labels, earn half their full weight
+SHALLOW = 0.6  # the weight of the first layers' retention, under a new head
+SMOOTHING = 0.1  # of the run; a new head does not inherit the old head's luck at single checkpoints
+
+
+def judge(run: Trajectories, head: Head) -> Verdict:
+    kept, logits = retention.retained(run), run.target_domain.logits
+    if kept is None:
+        return Verdict(run.merit, warnings=(retention.NO_SPREAD,))
+    if head == "new":
+        return _for_a_new_head(run, kept)
+    if logits is None:
+        return replace(retention.judge(run, head), evidence="the target's spread in the deep layers")
+    scores = _by_consensus(run, logits)
+    evidence = "how far each checkpoint's target predictions agree with the whole run's"
+    evidence += " and with the labels" * run.target_domain.labels_are_outputs
+    # The predictions decide; the layers show where inside the model the pick treats the target better.
+    return Verdict(scores, kept[scores.argmax()] - kept[run.source_best], evidence=evidence)
+
+
+def _by_consensus(run: Trajectories, logits: np.ndarray) -> np.ndarray:
+    target, source, count = run.target_domain, standing(run), logits.shape[1]
+    labels = consensus.guessed_labels(logits, source)
+    if target.labels is not None and target.labels_are_outputs:
+        # A guess also says which other classes are near, so even true labels do not replace it.
+        labels *= 1 - _trust(count)
+        labels[np.arange(count), target.labels[:count]] += _trust(count)
+    # One example's worth of evidence is spent on finding the lean.
+    scores: np.ndarray = source + AGREEMENT * _trust(count - 1) * consensus.agreement(logits, labels)
+    return scores
+
+
+def _for_a_new_head(run: Trajectories, kept: np.ndarray) -> Verdict:
+    """Deep layers rightly specialise in the source; what the first third loses, no head can recover."""
+    target = run.target_domain
+    shallow = np.arange(len(run.layers)) < max(1, len(run.layers) // 3)
+    scores = trend(run, SMOOTHING) + SHALLOW * kept[:, shallow].mean(1)
+    evidence = "the target's spread in the first layers"
+    if target.labels is not None and target.features is not None and len(set(target.labels)) > 1:
+        count = target.features.shape[1]
+        scores += _trust(count) * logme.log_evidence(target.features, target.labels[:count])
+        evidence += ", and how well the features fit its labels"
+    return Verdict(scores, shallow * (kept[scores.argmax()] - kept[run.source_best]), evidence=evidence)
+
+
+def _trust(count: int) -> float:
+    return count / (count + HALF_TRUSTED)
+
+
+RULE = Rule(judge)

@@ -1,0 +1,42 @@
+"""How far each checkpoint's target predictions agree with what the whole run believes.
+
+Neural coherence, read at the output. A shift mostly does two things to a classifier: it adds one and
+the same lean towards some classes to every example, and that lean lurches from checkpoint to
+checkpoint. Averaging the logits over the run removes the lurch, and subtracting their mean over the
+examples removes the lean. What remains is a good guess at the labels, to score each checkpoint by.
+"""
+
+import numpy as np
+
+from neural_coherence._methods.predictions import log_softmax
+
+VOTE = 10  # a checkpoint's vote is its source accuracy to this power: 7% less accurate, half the vote
+SOFTENING = 2  # a temperature, so that a near miss counts for more than a confident mistake
+STEADY = 32  # a lean whose direction wanders by 12 degrees over the run is half believed
+
+
+def guessed_labels(logits: np.ndarray, standing: np.ndarray) -> np.ndarray:
+    """[T, n, classes] and the log source accuracy [T] -> probabilities [n, classes]."""
+    votes = np.exp(log_softmax(VOTE * standing))
+    logits = logits - logits.mean(-1, keepdims=True)
+    consensus = np.tensordot(votes, logits, 1)
+    return np.exp(log_softmax(consensus - (1 - lean_is_real(logits, votes)) * consensus.mean(0)))
+
+
+def lean_is_real(logits: np.ndarray, votes: np.ndarray) -> float:
+    """From 0 to 1. Examples that truly share a class lean towards it strongly, and at every checkpoint."""
+    strength = (votes @ np.exp(log_softmax(logits)).mean(1)).max()
+    leans = logits.mean(1)
+    steadiness = votes @ (_unit(leans) @ _unit(votes @ leans))
+    return float(strength * np.clip(steadiness, 0, 1) ** STEADY)
+
+
+def agreement(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """[T]: the mean Bhattacharyya coefficient. It is bounded, so that no one example can decide."""
+    overlap: np.ndarray = (np.exp(log_softmax(logits / SOFTENING) / 2) * np.sqrt(labels)).sum(-1).mean(-1)
+    return overlap
+
+
+def _unit(vectors: np.ndarray) -> np.ndarray:
+    scaled: np.ndarray = vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-30)
+    return scaled
