@@ -1,43 +1,211 @@
-"""Measure a live model, one step at a time."""
+"""Follow a training as it runs: measure, pick, and keep the weights that the pick may need."""
 
+import json
 import operator
-from typing import Any, SupportsFloat
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import asdict, replace
+from os import PathLike
+from typing import Any, SupportsFloat, TypeVar
 
+import torch
 from torch import nn
 
 from neural_coherence._errors import CheckpointError, CoherenceError
+from neural_coherence._measure.calling import unwrapped
+from neural_coherence._measure.fingerprint import digest
+from neural_coherence._measure.history import History
+from neural_coherence._measure.keeper import Keeper
+from neural_coherence._measure.live_weights import resharding, sharded_modules
 from neural_coherence._measure.meter import Meter
-from neural_coherence._store import Entry
+from neural_coherence._measure.ranks import Ranks
+from neural_coherence._measure.source_score import SourceScore, as_numbers
+from neural_coherence._measure.stopping import Patience, checked_patience, waited
+from neural_coherence._measure.taps import Taps
+from neural_coherence._methods.rule import Head
+from neural_coherence._readers.examples import Examples
+from neural_coherence._selection import Selection, check_choices, select_checkpoint
+from neural_coherence._store import Arrays, Entry, Header
 from neural_coherence._trajectories import Trajectories
+
+T = TypeVar("T")
 
 
 class Recorder(Meter):
-    """Records how a model's activations move as it trains. The options are those of `Meter`."""
+    """Follows a training, and knows after each recorded step which one to ship.
 
-    def __init__(self, model: nn.Module, **options: Any) -> None:
-        super().__init__(model, **options)
-        self._entries: list[Entry] = []
+    Training goes exactly as it would without it. A wrong set-up raises here; what fails later warns.
+
+    Args:
+        model: The network whose weights will ship: with an EMA, the averaged copy. It may be compiled,
+            or under DDP or FSDP2.
+        folder: Where to store the result and the weights that may be picked. None keeps nothing on disk.
+        keep: The budget for those weights: a number of checkpoints, or a size such as "20GB".
+        patience: `should_stop` turns true once the pick has not moved later for this many records.
+            "auto" takes the benchmark's default, and None never stops.
+        method: The rule, as for `select_checkpoint`; so is `head`. Of several targets, the first decides.
+        metric: Which one is the source score, where `record` is given several.
+        higher_is_better: By default told from the metric's name, and true for a bare number.
+        distributed: With a folder or a patience, every rank makes the same calls and rank 0 writes.
+            Pass False to record on one rank alone.
+        max_source: How many source examples are measured: most of a record's cost.
+        **options: `source` and `target`, and the other options of `Meter`.
+    """
+
+    def __init__(
+        self,
+        model: nn.Module,
+        *,
+        folder: str | PathLike[str] | None = None,
+        keep: int | str = 8,
+        patience: Patience = None,
+        method: str = "auto",
+        head: Head = "reuse",
+        metric: str | None = None,
+        higher_is_better: bool | None = None,
+        distributed: bool = True,
+        max_source: int = 16,
+        **options: Any,
+    ) -> None:
+        check_choices(method, head)
+        self._method, self._head, self._patience = method, head, checked_patience(patience)
+        self._score, self._history = SourceScore(metric, higher_is_better), History()
+        self._sharded = sharded_modules(model := unwrapped(model))
+        steers = folder is not None or patience is not None  # else the ranks have nothing to agree on
+        self._ranks = Ranks(bool(self._sharded) or (steers and distributed))
+        with resharding(self._sharded):
+            super().__init__(model, max_source=max_source, **options)
+        examples = [one.digest for one in (self._source, *self._targets.values())]
+        self._setup = digest(self.layers, self._groups, list(self._targets), examples, self._score)
+        if self._sharded and not self._ranks.agree((self._setup, self._batch_size)):
+            raise CoherenceError("Under FSDP, every rank needs the same source and target examples.")
+        self._rehearse()
+        self._keeper = Keeper(model, folder, keep, self._ranks)
+
+    def record(
+        self, step: int, source_score: SupportsFloat | Mapping[str, Any] | None = None, path: object = None
+    ) -> None:
+        """Measure the model as it is now. Going back to an earlier step replaces what came from there on.
+
+        Args:
+            source_score: The validation score, or all validation metrics by name. Without it, the
+                accuracy on a labelled `source` is computed.
+            path: Where you saved this step's weights yourself, if anywhere.
+        """
+        try:
+            given = operator.index(step), as_numbers(source_score)
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise CoherenceError(f"step must be an integer and source_score a number: {error}.") from error
+        step, numbers = self._ranks.share(given)
+        score = self._score.among(numbers)
+        reading = self._ranks.share(self._try_to_read(score is None))
+        self._history.rewind(step)
+        if isinstance(reading, str):
+            self._history.left_out.append((step, reading))
+            self._ranks.warn(f"Step {step} is not recorded: {reading}")
+            return
+        record = self._history.add(step, score, None if path is None else str(path), reading)
+        ranking, record.rating = self._ranks.lead(self._rank_steps)
+        record.pick = ranking[0]
+        self._keeper.update(self._history, ranking, self.header)
+
+    def check_score(self, metrics: Mapping[str, Any]) -> None:
+        """Raise now if `record` would not find the source score among these metrics."""
+        replace(self._score).among(as_numbers(metrics))
 
     @property
     def trajectories(self) -> Trajectories:
         """All that has been recorded so far."""
-        if not self._entries:
+        if not self._history.records:
             raise CoherenceError("Nothing is recorded yet. Call recorder.record(step) during training.")
-        return Trajectories.from_entries(self.header(), self._entries)
+        return Trajectories.from_entries(*self._keeper.result(self._history, self.header()))
 
-    def record(self, step: int, source_score: SupportsFloat | None = None, path: object = None) -> None:
-        """Measure the model as it is now. `path` is where this step's weights are saved, if anywhere.
+    @property
+    def choice(self) -> Selection:
+        """The pick among the steps so far, which must be at least two. A later step may revise it."""
+        return self._select(self.trajectories)
 
-        Going back to an earlier step, as a resumed training does, replaces what came from there on.
-        """
+    @property
+    def should_stop(self) -> bool:
+        """The same on every rank."""
+        return self._patience is not None and waited(self._history.picks) >= self._patience
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        """For a logger: the picked step, the records since it moved, and the newest step's score."""
+        if not self._history.records:
+            return {}
+        newest = self._history.records[-1]
+        values = {"pick": newest.pick, "waited": waited(self._history.picks), "score": newest.rating}
+        return {f"coherence/{name}": value for name, value in values.items() if value is not None}
+
+    def restore(self) -> int:
+        """Load the pick's weights into the model, or else the best that were kept. Returns their step."""
+        return self._keeper.restore(self._ranks.lead(self._rank_steps)[0])
+
+    def state_dict(self) -> dict[str, str]:
+        """Save this in your checkpoint. It is plain text, and small if there is a folder."""
+        state = {"setup": self._setup, "score": asdict(self._score), **self._keeper.state(self._history)}
+        return {"json": json.dumps(state)}
+
+    def load_state_dict(self, state_dict: Mapping[str, str]) -> None:
+        """Go on from there, whatever was recorded since."""
+        state = json.loads(state_dict["json"])
+        if state["setup"] != self._setup:
+            raise CoherenceError(
+                "The saved state was recorded with other examples, layers or metric. Resume with the same."
+            )
+        self._score, self._history = SourceScore(**state["score"]), self._keeper.resume(state)
+
+    def header(self) -> Header:
+        left_out = tuple(f"step {step}: {reason}" for step, reason in self._history.left_out)
+        higher = self._score.higher_is_better is not False
+        return replace(
+            super().header(), metric=self._score.metric, higher_is_better=higher, left_out=left_out
+        )
+
+    def _select(self, run: Trajectories) -> Selection:
+        return select_checkpoint(run, self._method, target=run.targets[0], head=self._head)
+
+    def _rehearse(self) -> None:
+        """Examples that the model refuses, and a rule that lacks its inputs, show before the first step."""
+        with suppress(CheckpointError), resharding(self._sharded):  # untrained weights may well give NaN
+            reading = self.read(with_accuracy=False)
+            twice = [Entry(step, None, 1.0, reading) for step in (0, 1)]
+            self._select(Trajectories.from_entries(self.header(), twice))
+
+    def _try_to_read(self, with_accuracy: bool) -> Arrays | str:
+        """The reading, or why there is none."""
+        if not (self._ranks.leads or self._sharded):
+            return {}
         try:
-            step, score = operator.index(step), None if source_score is None else float(source_score)
-        except (TypeError, ValueError, RuntimeError) as error:
-            raise CoherenceError(f"step must be an integer and source_score a number: {error}.") from error
-        try:
-            arrays = self.read(with_accuracy=score is None)
-        except CheckpointError as error:
-            raise CheckpointError(f"Step {step} is not recorded: {error}.") from None
-        while self._entries and self._entries[-1].step >= step:
-            self._entries.pop()
-        self._entries.append(Entry(step, None if path is None else str(path), score, arrays))
+            with resharding(self._sharded):
+                return self.read(with_accuracy)
+        except Exception as error:
+            # Every rank meets a NaN at the same point. After anything else, the others would wait forever.
+            if self._sharded and not isinstance(error, CheckpointError):
+                raise
+            return str(error)
+
+    def _tap(self, examples: Examples, role: str, groups: int) -> Arrays:
+        return _ExactTaps(self._caller, self._survey, examples, role, groups).read(self._batch_size)
+
+    def _within_memory(self, work: Callable[[], T]) -> T:
+        """A rank that tried again with smaller batches would fall out of step with the others."""
+        return work() if self._sharded else super()._within_memory(work)
+
+    def _rank_steps(self) -> tuple[list[int], float | None]:
+        """The steps, best first, and the rule's score of the newest."""
+        if len(run := self.trajectories) > 1:
+            with self._ranks.forgiving(f"There is no new pick at step {run.steps[-1]}"):
+                choice = self._select(run)
+                return run.steps[list(choice.ranking)].tolist(), float(choice.scores[-1])
+        return list(dict.fromkeys([self._history.picks[-1], *run.steps[::-1].tolist()])), None
+
+
+class _ExactTaps(Taps):
+    """Accelerate turns autocast on inside the model's forward, where it would round our own sums too."""
+
+    def _tap(self, module: nn.Module, inputs: tuple[object, ...], output: object) -> None:
+        with torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
+            super()._tap(module, inputs, output)

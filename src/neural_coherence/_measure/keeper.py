@@ -1,0 +1,144 @@
+"""Which weights a training keeps within its budget, and what it says when that cost the pick."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import chain, zip_longest
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor, nn
+
+from neural_coherence._errors import CoherenceError
+from neural_coherence._measure.archive import Archive
+from neural_coherence._measure.history import History, Record
+from neural_coherence._measure.live_weights import LiveWeights
+from neural_coherence._measure.ranks import Ranks
+from neural_coherence._store import Entry, Header
+
+RECENT = 3  # a rule that smooths may still turn to one of the newest steps
+UNITS = {"kb": 10**3, "mb": 10**6, "gb": 10**9, "tb": 10**12}
+
+
+class Keeper:
+    """Every rank makes the same calls and knows what is kept; only the leader touches the disk."""
+
+    def __init__(
+        self, model: nn.Module, folder: str | PathLike[str] | None, keep: int | str, ranks: Ranks
+    ) -> None:
+        self._ranks, self._budget = ranks, keep
+        self._weights = None if folder is None or keep == 0 else LiveWeights(model, ranks)
+        self._capacity = _capacity(keep, self._weights.size) if self._weights else 0
+        self._archive: Archive | None = None
+        self._kept: dict[int, str] = {}  # paths, by step
+        self._said: str | None = None
+        if "://" in str(folder):
+            raise CoherenceError(f"Cannot write to {folder}. Pass a local folder=.")
+        if folder is not None:
+            suffix = "" if self._weights and self._weights.is_adapter else ".safetensors"
+            self._archive = ranks.share(Archive(Path(folder), suffix))
+            ranks.lead(self._archive.check)
+
+    def update(self, history: History, ranking: Sequence[int], header: Callable[[], Header]) -> None:
+        """After a step was recorded. `ranking` lists the steps, best first."""
+        if self._archive is None:
+            return
+        state = self._weights.gather() if self._weights else {}
+        write = partial(self._write, self._archive, history, ranking, header, state)
+        self._archive, self._kept = self._ranks.lead(write)
+        if (missed := self._missed(ranking[0])) and missed != self._said:
+            self._ranks.warn(missed)
+        self._said = missed
+
+    def result(self, history: History, header: Header) -> tuple[Header, list[Entry]]:
+        """With the paths of the kept weights, and a note if the pick's are not among them."""
+        if missed := self._missed(history.picks[-1]):
+            header = replace(header, notes=(*header.notes, missed))
+        return header, history.entries(self._kept)
+
+    def restore(self, ranking: Sequence[int]) -> int:
+        step = next((step for step in ranking if step in self._kept), None)
+        if self._weights is None or step is None:
+            raise CoherenceError("No weights were kept. Record with folder=, and a keep above 0.")
+        if missed := self._missed(ranking[0]):
+            self._ranks.warn(f"{missed} Restoring step {step}, the best that was kept.")
+        self._weights.load(self._kept[step])
+        return step
+
+    def state(self, history: History) -> dict[str, Any]:
+        archive = self._archive
+        place = archive and {"folder": str(archive.folder), "training": archive.training}
+        return {"place": place, **history.state(archive.stored if archive else ())}
+
+    def resume(self, state: Mapping[str, Any]) -> History:
+        """Deletes nothing: what came after the saved step goes only once a step is recorded again."""
+        history, self._archive, self._kept = self._ranks.lead(partial(self._find, state))
+        if lost := len(state["records"]) - len(history.records):
+            where = state["place"]["folder"]
+            self._ranks.warn(f"Resuming without {lost} recorded steps: they are no longer in {where}.")
+        return history
+
+    def _write(
+        self,
+        archive: Archive,
+        history: History,
+        ranking: Sequence[int],
+        header: Callable[[], Header],
+        state: Mapping[str, Tensor],
+    ) -> tuple[Archive, dict[int, str]]:
+        newest = history.records[-1]
+        if len(history.records) == 1 and (others := archive.strangers()):
+            self._ranks.warn(
+                f"Another training used {archive.folder}. Its result is replaced; its weights stay in "
+                f"{others[0].name} until you delete them. To resume it, load its state first."
+            )
+        with self._ranks.forgiving(f"The weights of step {newest.step} are not kept"):
+            if self._weights:
+                available = {*archive.kept(history.records), newest.step}
+                wanted = _by_worth(history.records, ranking, available)[: self._capacity]
+                archive.keep(wanted, newest, partial(self._weights.write, state))
+        with self._ranks.forgiving(f"Step {newest.step} is not stored yet"):
+            self._kept = archive.kept(history.records)
+            archive.store(*self.result(history, header()))
+        return archive, self._kept
+
+    def _find(self, state: Mapping[str, Any]) -> tuple[History, Archive | None, dict[int, str]]:
+        place, archive = state["place"], self._archive
+        if place is None:
+            return History.from_state(state, lambda keys: {}), archive, {}
+        before = Path(place["folder"])
+        if archive is None:
+            raise CoherenceError(f"The saved state was recorded into {before}. Resume with folder= too.")
+        archive.training = place["training"]
+        history = History.from_state(state, partial(archive.readings, before=before))
+        with self._ranks.forgiving(f"Some weights from {before} are not taken over"):
+            archive.inherit(history.records, before)
+        return history, archive, archive.kept(history.records)
+
+    def _missed(self, pick: int) -> str | None:
+        if self._weights is None or pick in self._kept:
+            return None
+        return f"The pick is step {pick}, but its weights were not kept. The budget is keep={self._budget!r}."
+
+
+def _capacity(keep: int | str, size: int) -> int:
+    """How many checkpoints of `size` bytes the budget allows."""
+    if type(keep) is int and keep > 0:
+        return keep
+    budget = re.fullmatch(r"(\d+(?:\.\d+)?) *([kmgt]b)", str(keep).lower())
+    if budget is None:
+        raise CoherenceError(f"keep must be a number of checkpoints or a size such as '20GB', not {keep!r}.")
+    if count := int(float(budget[1]) * UNITS[budget[2]] // size):
+        return count
+    raise CoherenceError(f"keep={keep!r} is too small: one checkpoint takes {size:,} bytes.")
+
+
+def _by_worth(records: Sequence[Record], ranking: Sequence[int], available: set[int]) -> list[Record]:
+    """Of the `available` steps, the best and the newest in turns, then the rest by rank."""
+    by_step = {record.step: record for record in records if record.step in available}
+    best = [step for step in ranking if step in available]
+    newest = [record.step for record in records[::-1][:RECENT]]
+    turns = chain.from_iterable(zip_longest(best, newest))
+    return [by_step[step] for step in dict.fromkeys(turns) if step in by_step]

@@ -1,0 +1,82 @@
+"""The processes of a distributed training, acting as one. Without any, a group of one."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any, TypeVar
+
+from torch import distributed
+
+from neural_coherence._errors import CoherenceError
+
+T = TypeVar("T")
+
+TIMEOUT = timedelta(minutes=30)
+
+
+class Ranks:
+    """Every rank must make the same calls in the same order."""
+
+    def __init__(self, together: bool) -> None:
+        self._group: Any = None
+        self.leads = True
+        if together and distributed.is_available() and distributed.is_initialized():
+            self.leads = distributed.get_rank() == 0
+            try:
+                # A group of our own: a rank that stays away cannot pair our messages with gradients.
+                self._group = distributed.new_group(backend="gloo", timeout=TIMEOUT)
+            except RuntimeError as error:
+                raise _apart(error) from error
+
+    def share(self, value: T) -> T:
+        """The leader's `value`."""
+        box = [value]
+        if self._group is not None:
+            try:
+                distributed.broadcast_object_list(box, src=0, group=self._group)
+            except RuntimeError as error:
+                raise _apart(error) from error
+        return box[0]
+
+    def lead(self, work: Callable[[], T]) -> T:
+        """The leader alone does `work`. All get its result, or all raise: none is left waiting."""
+        result: Any = None
+        try:
+            result = work() if self.leads else None
+        except Exception as error:
+            self.share((None, str(error)))
+            raise
+        shared: T
+        shared, failure = self.share((result, None))
+        if failure is not None:
+            raise CoherenceError(failure)
+        return shared
+
+    def agree(self, value: object) -> bool:
+        """Whether all ranks hold the same `value`."""
+        if self._group is None:
+            return True
+        values: list[object] = [None] * distributed.get_world_size()
+        distributed.all_gather_object(values, value, group=self._group)
+        return all(one == value for one in values)
+
+    def warn(self, message: str) -> None:
+        """Once, however many ranks there are."""
+        if self.leads:
+            warnings.warn(f"neural-coherence: {message}", RuntimeWarning, stacklevel=2)
+
+    @contextmanager
+    def forgiving(self, consequence: str) -> Iterator[None]:
+        """Nothing that goes wrong in here is worth the training."""
+        try:
+            yield
+        except Exception as error:
+            self.warn(f"{consequence}: {error}")
+
+
+def _apart(error: RuntimeError) -> CoherenceError:
+    return CoherenceError(
+        "Another rank did not answer. Make the Recorder and call it on every rank, or on one alone with "
+        f"distributed=False. ({error})"
+    )
