@@ -1,0 +1,280 @@
+import copy
+import errno
+import sqlite3
+import warnings
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors.torch import load_file
+from torch import nn
+from training.trainings import (
+    INPUTS,
+    LABELS,
+    TARGET,
+    assert_same_run,
+    assert_same_weights,
+    kept_steps,
+    network,
+    plain,
+    weights_of,
+)
+
+import neural_coherence as nc
+from neural_coherence._measure import live_weights
+from neural_coherence._measure.stopping import DEFAULT_PATIENCE, waited
+from neural_coherence._store import Store
+
+pytestmark = pytest.mark.filterwarnings("error:neural-coherence")
+
+
+def recorder_of(model, **options):
+    return nc.Recorder(model, **{"source": INPUTS, "target": TARGET, "method": "source-val"} | options)
+
+
+def record(recorder, model, scores, start=1):
+    """Moves the weights before each step, and returns them by step."""
+    seen = {}
+    for step, score in enumerate(scores, start):
+        for parameter in model.parameters():
+            parameter.data += 0.1 * torch.randn_like(parameter)
+        recorder.record(step, score)
+        seen[step] = weights_of(model)
+    return seen
+
+
+def weight_files(folder):
+    return sorted(folder.glob(".weights-*/*"))
+
+
+@pytest.fixture
+def model():
+    return network()
+
+
+def test_without_a_folder_nothing_is_written_and_the_state_holds_it_all(model, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    recorder, resumed = recorder_of(model), recorder_of(model)
+    record(recorder, model, [0.9] + [0.5] * 2 * DEFAULT_PATIENCE)
+    resumed.load_state_dict(recorder.state_dict())
+    assert_same_run(resumed.trajectories, recorder.trajectories)
+    assert not recorder.should_stop
+    assert not list(tmp_path.iterdir())
+    with pytest.raises(nc.CoherenceError, match="No weights were kept"):
+        recorder.restore()
+
+
+def test_gradients_and_flags_survive_a_record_under_autocast(model, tmp_path):
+    model[3].eval()
+    twin, recorder = copy.deepcopy(model), recorder_of(model, folder=tmp_path)
+    for one in (model, twin):
+        with torch.autocast("cpu", torch.bfloat16):
+            one(INPUTS).sum().backward()
+            if one is model:
+                recorder.record(1, 0.5)
+            one(INPUTS).square().sum().backward()
+    assert_same_weights([p.grad for p in model.parameters()], [p.grad for p in twin.parameters()])
+    assert_same_weights(weights_of(model), weights_of(twin))
+    assert [part.training for part in model] == [part.training for part in twin]
+
+
+def test_a_compiled_model_gives_the_same_run_and_is_compiled_once(tmp_path):
+    graphs = []
+
+    def backend(graph, inputs):
+        graphs.append(graph)
+        return graph.forward
+
+    compiled = plain(tmp_path / "compiled", {}, wrap=lambda model: torch.compile(model, backend=backend))
+    assert_same_run(compiled.recorder.trajectories, plain(tmp_path / "eager", {}).recorder.trajectories)
+    assert len(graphs) == 1
+
+
+def test_the_average_of_an_ema_is_what_is_kept(model, tmp_path):
+    ema = torch.optim.swa_utils.AveragedModel(model, avg_fn=torch.optim.swa_utils.get_ema_avg_fn(0.5))
+    recorder = recorder_of(ema.module, folder=tmp_path)
+    for step in (1, 2):
+        model[0].weight.data.fill_(step)
+        ema.update_parameters(model)
+        recorder.record(step, step)
+    assert load_file(recorder.choice.path)["0.weight"].unique().tolist() == [1.5]
+
+
+def test_keeps_the_best_and_the_newest_and_they_can_be_averaged(model, tmp_path):
+    recorder = recorder_of(model, folder=tmp_path, keep=5)
+    seen = record(recorder, model, [0.1, 0.9, 0.2, 0.8, 0.7, 0.6, 0.3, 0.2, 0.1])
+    stored = nc.load(tmp_path / "trajectories.ncoh")
+    assert kept_steps(stored) == [2, 4, 5, 8, 9]
+    assert len(weight_files(tmp_path)) == 5
+    choice = nc.select_checkpoint(stored, "source-val")
+    assert nc.average(choice, tmp_path / "mean.safetensors", model=model, top=3) == (2, 4, 5)
+    mean = sum(seen[step]["0.weight"] for step in (2, 4, 5)) / 3
+    torch.testing.assert_close(load_file(tmp_path / "mean.safetensors")["0.weight"], mean)
+
+
+def test_a_budget_in_bytes_holds_even_while_writing(tmp_path, monkeypatch):
+    model, used, save = nn.Sequential(nn.Linear(6, 4000), nn.Linear(4000, 3)), [], live_weights.save_file
+
+    def save_and_weigh(*arguments):
+        save(*arguments)
+        used.append(sum(path.stat().st_size for path in weight_files(tmp_path)))
+
+    monkeypatch.setattr(live_weights, "save_file", save_and_weigh)
+    record(recorder_of(model, folder=tmp_path, keep="0.6 MB"), model, range(6))
+    assert 600_000 - used[0] < max(used) <= 600_000
+
+
+def test_says_when_the_budget_cost_the_pick(model, tmp_path):
+    recorder = recorder_of(model, folder=tmp_path, keep=1)
+    record(recorder, model, [0.5, 0.6, 0.7])
+    lost = r"pick is step 2, but its weights were not kept\. The budget is keep=1"
+    with pytest.warns(RuntimeWarning, match=lost):
+        seen = record(recorder, model, [0.1], start=3)
+    record(recorder, model, [0.0], start=4)  # said once
+    assert recorder.choice.path is None
+    assert "were not kept" in str(nc.select_checkpoint(nc.load(tmp_path / "trajectories.ncoh")))
+    with pytest.warns(RuntimeWarning, match="Restoring step 3"):
+        assert recorder.restore() == 3
+    assert_same_weights(weights_of(model), seen[3])
+
+
+def test_tied_and_strided_weights_come_back(tmp_path):
+    model = nn.Sequential(nn.Linear(6, 6), nn.Linear(6, 6), nn.Linear(6, 3))
+    model[1].weight = model[0].weight
+    model[2].weight.data = model[2].weight.data.T.contiguous().T
+    recorder = recorder_of(model, folder=tmp_path)
+    seen = record(recorder, model, [0.9, 0.1])
+    assert recorder.restore() == 1
+    assert_same_weights(weights_of(model), seen[1])
+    assert len(load_file(recorder.choice.path)) == 5
+
+
+def test_files_of_others_are_left_alone(model, tmp_path):
+    record(recorder_of(model, folder=tmp_path), model, [0.1, 0.2])
+    recorder = recorder_of(model, folder=tmp_path, keep=1)
+    others = weight_files(tmp_path)
+    with pytest.warns(RuntimeWarning, match="Another training used"):
+        recorder.record(1, 0.1)
+    others += [Path(recorder.trajectories.paths[0]).with_name("step-1.safetensors"), tmp_path / "mine.pt"]
+    for path in others[-2:]:
+        path.write_text("mine")
+    recorder.record(2, 0.2, path=others[-1])
+    record(recorder, model, [0.3, 0.4], start=3)
+    assert all(path.exists() for path in others)
+    assert recorder.trajectories.paths[1] == str(others[-1])
+
+
+def test_nan_is_left_out_and_training_goes_on(model, tmp_path):
+    recorder = recorder_of(model, folder=tmp_path)
+    seen = record(recorder, model, [0.5])
+    model[0].bias.data[0] = torch.nan
+    with pytest.warns(RuntimeWarning, match="Step 2 is not recorded: NaN"):
+        recorder.record(2, 0.9)
+    model.load_state_dict(seen[1])
+    record(recorder, model, [0.4], start=3)
+    assert recorder.trajectories.steps.tolist() == [1, 3]
+    assert any("Left out step 2" in line for line in recorder.choice.warnings)
+
+
+def test_a_full_disk_warns_and_loses_no_numbers(model, tmp_path, monkeypatch):
+    def save_half(tensors, path, metadata):
+        path.write_bytes(b"half")
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    def refuse(*_, **__):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    recorder, resumed = recorder_of(model, folder=tmp_path), recorder_of(model, folder=tmp_path)
+    record(recorder, model, [0.9])
+    with monkeypatch.context() as full, warnings.catch_warnings(record=True, action="always") as said:
+        full.setattr(live_weights, "save_file", save_half)
+        full.setattr(sqlite3, "connect", refuse)
+        record(recorder, model, [0.5], start=2)
+    assert ["No space left" in str(one.message) for one in said] == [True, True]
+    resumed.load_state_dict(recorder.state_dict())
+    record(resumed, model, [0.6], start=3)
+    stored = nc.load(tmp_path / "trajectories.ncoh")
+    assert (stored.steps.tolist(), kept_steps(stored), len(weight_files(tmp_path))) == ([1, 2, 3], [1, 3], 2)
+
+
+def test_each_reading_is_written_once_and_stays_out_of_the_state(model, tmp_path, monkeypatch):
+    written, keep = [], Store._keep
+    monkeypatch.setattr(Store, "_keep", lambda store, entry: written.append(entry.step) or keep(store, entry))
+    recorder = recorder_of(model, folder=tmp_path, keep=2)
+    record(recorder, model, range(20))
+    assert written == list(range(1, 21))
+    assert len(recorder.state_dict()["json"]) < 20 * 200
+
+
+def test_resuming_elsewhere_leaves_the_first_folder_as_it_was(model, tmp_path):
+    first = recorder_of(model, folder=tmp_path / "first", keep=3)
+    seen, state = record(first, model, [0.9, 0.5]), first.state_dict()
+    record(first, model, [0.4], start=3)
+    second = recorder_of(model, folder=tmp_path / "second", keep=2)
+    second.load_state_dict(state)
+    record(second, model, [0.1, 0.2], start=3)
+    assert kept_steps(nc.load(tmp_path / "first" / "trajectories.ncoh")) == [1, 2, 3]
+    assert Path(second.choice.path).is_relative_to(tmp_path / "second")
+    second.restore()
+    assert_same_weights(weights_of(model), seen[1])
+
+
+def test_a_resume_names_what_has_changed_or_gone(model, tmp_path):
+    recorder = recorder_of(model, folder=tmp_path)
+    record(recorder, model, [0.1, 0.2])
+    with pytest.raises(nc.CoherenceError, match="other examples"):
+        recorder_of(model, folder=tmp_path, target=TARGET + 1).load_state_dict(recorder.state_dict())
+    with pytest.raises(nc.CoherenceError, match="Resume with folder="):
+        recorder_of(model).load_state_dict(recorder.state_dict())
+    (tmp_path / "trajectories.ncoh").unlink()
+    with pytest.warns(RuntimeWarning, match="Resuming without 2 recorded steps"):
+        recorder_of(model, folder=tmp_path).load_state_dict(recorder.state_dict())
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"keep": "lots"}, "number of checkpoints or a size"),
+        ({"keep": -1}, "number of checkpoints or a size"),
+        ({"keep": "1kB"}, "too small"),
+        ({"patience": 0}, "patience must be"),
+        ({"method": "best"}, "no method 'best'"),
+        ({"method": "parc"}, "undefined here"),
+        ({"folder": "s3://bucket/run"}, "local folder"),
+        ({"folder": "taken"}, "Cannot write"),
+        ({"folder": "."}, "no stored result"),
+    ],
+)
+def test_a_wrong_setup_fails_at_once(model, options, message, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("taken", "trajectories.ncoh"):
+        Path(name).write_text("mine")
+    with pytest.raises(nc.CoherenceError, match=message):
+        recorder_of(model, **{"folder": "new"} | options)
+    assert Path("trajectories.ncoh").read_text() == "mine"
+
+
+def test_the_source_score_is_found_among_metrics_or_computed(model):
+    metrics = {"train_acc": 1.0, "val_loss": 2.0, "val_acc": torch.tensor(0.5), "confusion": torch.eye(3)}
+    for metric, expected in ((None, (0.5, True)), ("val_loss", (2.0, False))):
+        (recorder := recorder_of(model, metric=metric)).record(1, metrics)
+        assert (recorder.trajectories.source_score[0], recorder.trajectories.higher_is_better) == expected
+    with pytest.raises(nc.CoherenceError, match="Is a higher margin better"):
+        recorder_of(model, metric="margin").record(1, {"margin": 1.0})
+    (recorder := recorder_of(model, source=(INPUTS, LABELS))).record(1)
+    assert recorder.trajectories.source_score[0] == (model.eval()(INPUTS).argmax(1) == LABELS).double().mean()
+
+
+def test_patience_counts_from_the_latest_pick_so_far(model):
+    assert [waited(picks) for picks in ([], [1], [1, 2, 2, 2], [1, 3, 1, 3, 1], [1, 1, 1, 4])] == [
+        0,
+        0,
+        2,
+        3,
+        0,
+    ]
+    recorder = recorder_of(model, patience="auto")
+    record(recorder, model, [0.9] + [0.5] * (DEFAULT_PATIENCE - 1))
+    assert not recorder.should_stop
+    recorder.record(100, 0.5)
+    assert recorder.should_stop
