@@ -1,0 +1,97 @@
+"""What early stopping saves and what it costs, for each patience.
+
+    python -m benchmarks.checkpoints.stopping DATA CACHE [--split test]
+
+Replays the runs that the cache already holds, as a Recorder would have seen them. It trains nothing.
+"""
+
+import argparse
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+import neural_coherence as nc
+from neural_coherence._measure.stopping import waited
+
+from ..data import Catalog
+from . import plan
+from .workspace import Workspace
+
+PATIENCES = (1, 2, 3, 4, 5, 6, 8, 10)
+SHOWN, DRAWS, RESAMPLES = 5, 5, 2000
+
+
+@dataclass(frozen=True)
+class Trade:
+    """Means over runs, each the mean over its targets and draws."""
+
+    patience: int
+    saved: float  # per cent of the training steps
+    lost: float  # points of target accuracy, against the same rule on the whole run
+    lost_interval: tuple[float, float]  # 95%, from resampling the runs
+
+
+def measured_runs(split: str, catalog: Catalog, cache: Path) -> list[Workspace]:
+    runs = (run for run in plan.standard() if run.split == split)
+    return [Workspace(run, catalog, cache) for run in runs if (cache / run.name / "pools.json").exists()]
+
+
+def trades(
+    workspaces: Iterable[Workspace], method: str = "auto", patiences: Sequence[int] = PATIENCES
+) -> list[Trade]:
+    by_run = np.array([np.mean(list(_trials(one, method, patiences)), 0) for one in workspaces])
+    saved, lost = by_run.mean(0).T
+    resampled = np.random.default_rng(0).choice(by_run[..., 1], (RESAMPLES, len(by_run))).mean(1)
+    intervals = map(tuple, np.percentile(resampled, [2.5, 97.5], 0).T.tolist())
+    return [Trade(*row) for row in zip(patiences, saved.tolist(), lost.tolist(), intervals, strict=True)]
+
+
+def table(rows: Iterable[Trade]) -> str:
+    lines = ["| patience | training saved | accuracy lost, points | 95% interval |", "|--:|--:|--:|--:|"]
+    for row in rows:
+        low, high = row.lost_interval
+        lines.append(f"| {row.patience} | {row.saved:.0f}% | {row.lost:.2f} | {low:.2f} to {high:.2f} |")
+    return "\n".join(lines)
+
+
+def _trials(workspace: Workspace, method: str, patiences: Sequence[int]) -> Iterator[np.ndarray]:
+    """[patience, (saved, lost)] for each target and each draw of its examples."""
+    draw = np.random.default_rng(workspace.run.seed)
+    steps = [int(path.stem.removeprefix("step-")) for path in workspace.checkpoints]
+    for target in workspace.run.targets:
+        pool, head = workspace.trajectories[target.name], "new" if target.kind == "probe" else "reuse"
+        accuracy = dict(zip(steps, workspace.truth[target.name], strict=True))
+        for _ in range(DRAWS):
+            run = pool.subset(draw.choice(pool.target_domain.groups, SHOWN, replace=False))
+            later = (nc.select_checkpoint(run.until(end), method, head=head) for end in range(1, len(run)))
+            picks = [int(run.steps[0]), *(choice.step for choice in later)]
+            stops = [_stop(picks, patience) for patience in patiences]
+            saved = 100 * (1 - run.steps[stops] / steps[-1])
+            yield np.stack([saved, [accuracy[picks[-1]] - accuracy[picks[stop]] for stop in stops]], -1)
+
+
+def _stop(picks: Sequence[int], patience: int) -> int:
+    """The index of the last checkpoint that would have been trained."""
+    return next((end for end in range(len(picks)) if waited(picks[: end + 1]) >= patience), len(picks) - 1)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("data", type=Path, help="the folder of the benchmark's datasets")
+    parser.add_argument("cache", type=Path, help="the folder of its trained and measured runs")
+    parser.add_argument("--split", choices=("development", "test"), default="development")
+    parser.add_argument("--method", default="auto")
+    arguments = parser.parse_args()
+    workspaces = measured_runs(arguments.split, Catalog(arguments.data), arguments.cache)
+    if not workspaces:
+        raise SystemExit(
+            f"{arguments.cache} holds no measured {arguments.split} run. Run the benchmark first."
+        )
+    print(f"{len(workspaces)} {arguments.split} runs, method {arguments.method}\n")
+    print(table(trades(workspaces, arguments.method)))
+
+
+if __name__ == "__main__":
+    main()
