@@ -16,13 +16,24 @@ from .tasks import WAYS
 FILTERS = 32
 
 
+class Norm(nn.BatchNorm2d):
+    by_task = False  # use the batch's statistics in any mode, and leave the running ones alone
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not self.by_task:
+            return super().forward(x)
+        # Under vmap, torch's second derivative is wrong if batch_norm applies the weight itself.
+        normal = nn.functional.batch_norm(x, None, None, training=True)
+        return torch.addcmul(self.bias[:, None, None], self.weight[:, None, None], normal)
+
+
 class ConvNet(nn.Sequential):
     """Strides halve the image, instead of pooling, as in Finn et al.'s (2017) network for Omniglot."""
 
     def __init__(self, filters: int = FILTERS) -> None:
         def block(channels: int) -> nn.Module:
             convolution = nn.Conv2d(channels, filters, 3, stride=2, padding=1, bias=False)
-            return nn.Sequential(OrderedDict(conv=convolution, norm=nn.BatchNorm2d(filters), relu=nn.ReLU()))
+            return nn.Sequential(OrderedDict(conv=convolution, norm=Norm(filters), relu=nn.ReLU()))
 
         super().__init__(OrderedDict({f"block{i}": block(filters if i else 3) for i in range(4)}))
         self.flatten = nn.Flatten()
@@ -38,8 +49,8 @@ class ConvNet(nn.Sequential):
             norm.momentum = 1.0
         self.train()(images)
 
-    def _norms(self) -> list[nn.BatchNorm2d]:
-        return [module for module in self.modules() if isinstance(module, nn.BatchNorm2d)]
+    def _norms(self) -> list[Norm]:
+        return [module for module in self.modules() if isinstance(module, Norm)]
 
 
 class Prototypes(ConvNet):
@@ -88,15 +99,14 @@ class Maml(ConvNet):
 
     @contextmanager
     def _batch_statistics(self) -> Iterator[None]:
-        """vmap cannot update running statistics, and MAML does not use them."""
         norms = self._norms()
         for norm in norms:
-            norm.training, norm.track_running_stats = True, False
+            norm.by_task = True
         try:
             yield
         finally:
             for norm in norms:
-                norm.training, norm.track_running_stats = self.training, True
+                norm.by_task = False
 
 
 def build(learner: str, seed: int) -> ConvNet:
