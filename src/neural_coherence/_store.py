@@ -8,7 +8,7 @@ readings make up the current result.
 import json
 import sqlite3
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass
 from functools import cached_property
@@ -114,8 +114,11 @@ class Store:
         with _explained(self._path, "read"):
             return _reading(self._database, key)
 
-    def write(self, header: Header, entries: Sequence[Entry]) -> None:
-        """Make `entries` the result. They extend those of this store's previous call."""
+    def write(self, header: Header, entries: Sequence[Entry], known: Container[str | None] = ()) -> None:
+        """Make `entries` the result. They extend those of this store's previous call.
+
+        Readings under the `known` keys are taken to be in the file already.
+        """
         with _explained(self._path, "write"), self._database as database:
             database.execute("BEGIN IMMEDIATE")
             # If another process wrote in between, its list must not be continued with ours.
@@ -125,7 +128,8 @@ class Store:
             database.execute("INSERT INTO header VALUES (?, ?, ?)", (self._writer, *_json(asdict(header))))
             database.execute("DELETE FROM checkpoints WHERE position >= ?", (start,))
             for position, entry in enumerate(entries[start:], start):
-                listed = _json([entry.step, entry.path, entry.score, self._keep(entry)])
+                key = entry.key if entry.key in known else self._keep(entry)
+                listed = _json([entry.step, entry.path, entry.score, key])
                 database.execute("INSERT INTO checkpoints VALUES (?, ?, ?)", (position, *listed))
         self._written = len(entries)
 

@@ -137,3 +137,12 @@ def test_scores_as_a_list_by_step_or_from_labels(folder, examples):
     right = [(network(epoch).eval()(source).argmax(1) == labels).double().mean() for epoch in range(4)]
     np.testing.assert_allclose(scores(source=(source, labels)), right)
     assert scores() is None
+
+
+@pytest.mark.parametrize(("given", "limit", "measured"), [(64, None, 64), (65, None, 16), (65, 40, 40)])
+def test_a_small_source_is_used_whole_and_a_large_one_sampled(given, limit, measured):
+    recorder = nc.Recorder(
+        nn.Linear(3, 2), source=torch.randn(given, 3), target=torch.randn(5, 3), max_source=limit
+    )
+    recorder.record(0)
+    assert recorder.trajectories.source_domain.count == measured

@@ -48,8 +48,8 @@ class Measuring:
     """Normalise images with this standard deviation."""
     text_column: str | None = None
     """The column or key that holds the text."""
-    max_source: int = 64
-    """How many source examples give the source's moments."""
+    max_source: int | None = None
+    """How many source examples give the source's moments. By default all of up to 64, and 16 of more."""
     batch_size: int | None = None
     """Examples in a forward pass. It never changes the result."""
     device: str | None = None

@@ -61,8 +61,10 @@ class Archive:
             self._put(self._path(newest), write)
 
     def store(self, header: Header, entries: Sequence[Entry]) -> None:
-        with closing(_Rewrite(self.folder / RESULT, self.stored)) as store:
-            store.write(header, entries)
+        """Old steps lose their paths, so the whole list is written each time. Their readings need not be."""
+        path = self.folder / RESULT
+        with closing(Store(path)) as store:
+            store.write(header, entries, known=self.stored if path.exists() else ())
         self.stored = {entry.key for entry in entries if entry.key}
 
     def readings(self, keys: set[str], before: Path) -> dict[str, Arrays]:
@@ -104,17 +106,6 @@ class Archive:
             draft.rename(path)
         finally:
             _remove(draft)
-
-
-class _Rewrite(Store):
-    """Old steps lose their paths, so the whole list is written each time. Their readings need not be."""
-
-    def __init__(self, path: Path, stored: set[str]) -> None:
-        super().__init__(path)
-        self._known = stored if path.exists() else set()
-
-    def _keep(self, entry: Entry) -> str:
-        return entry.key if entry.key in self._known else super()._keep(entry)
 
 
 def _remove(path: Path) -> None:

@@ -11,6 +11,9 @@ from neural_coherence._readers.examples import Batch, Examples, Preprocessing, r
 from neural_coherence._trajectories import SOURCE, TARGET
 
 MAX_TARGET = 10_000  # a larger target is sampled
+# A small source was put together by hand, and is taken whole. Of a whole split, a few examples do as
+# well as many, and they are most of a measurement's cost.
+SMALL_SOURCE, SAMPLED_SOURCE = 64, 16
 MAX_SCORED = 2_000  # labelled source examples behind a computed accuracy
 
 
@@ -21,7 +24,7 @@ class Inputs:
         target: object,
         targets: Mapping[str, object] | None,
         preprocessing: Preprocessing,
-        max_source: int,
+        max_source: int | None,
     ) -> None:
         if (target is None) == (not targets):
             raise CoherenceError("Pass the target examples as target=, or several by name as targets=.")
@@ -30,12 +33,15 @@ class Inputs:
             for name, given in (targets or {TARGET: target}).items()
         }
         read = partial(read_examples, source, preprocessing, role=SOURCE, skip_unreadable=True)
-        self.read_scored = partial(read, limit=max(MAX_SCORED, max_source))
+        limit = max_source or SMALL_SOURCE
+        self.read_scored = partial(read, limit=max(MAX_SCORED, limit))
         if isinstance(source, Iterator):  # it can be read only once
             scored = self.read_scored()
-            self.source, self.read_scored = scored.sample(max_source), partial(lambda: scored)
+            self.source, self.read_scored = scored.sample(limit), partial(lambda: scored)
         else:
-            self.source = read(limit=max_source)
+            self.source = read(limit=limit)
+        if max_source is None and self.source.total > SMALL_SOURCE:
+            self.source = self.source.sample(SAMPLED_SOURCE)
         if len(self.source) < 2:
             raise CoherenceError("The source has one example. Pass at least 2; 10 or more are better.")
         for name, examples in self.targets.items():

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from neural_coherence._errors import CoherenceError
 from neural_coherence._measure.ranks import Ranks
 from neural_coherence._readers.runs import open_run
-from neural_coherence._readers.runs.formats.adapter import _as_peft_saves
+from neural_coherence._readers.runs.formats.adapter import as_peft_saves
 from neural_coherence._readers.runs.formats.keys import tensors_of
 
 HEADER_BYTES, ENTRY_BYTES = 1 << 13, 128  # upper bounds, for the file and for each tensor in it
@@ -91,7 +91,7 @@ class LiveWeights:
 
     def _adapter(self) -> dict[str, Tensor]:
         is_one_adapter = hasattr(self._model, "active_peft_config")
-        return _as_peft_saves(self._model, tensors_of(self._model), False) if is_one_adapter else {}
+        return as_peft_saves(self._model, tensors_of(self._model), False) if is_one_adapter else {}
 
 
 def _holds_all_that_trains(adapter: Mapping[str, Tensor], model: nn.Module) -> bool:

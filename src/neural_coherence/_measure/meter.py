@@ -42,7 +42,8 @@ class Meter:
         forward: `forward(model, batch)`, for a model that is called in an unusual way.
         higher_is_better: False if the source score is a loss or an error.
         batch_size: Changes speed and memory, never the result. By default it suits the model's size.
-        max_source: The source's moments come from a fixed sample of this many examples.
+        max_source: The source's moments come from a fixed sample of this many examples. By default
+            a source of up to 64 is used whole, and of a larger one 16.
         groups: The target examples are kept apart in this many groups, for resampling.
         config_places: Folders or hub names that hold the run's preprocessing.
         **preprocessing: `preprocess`, `image_size`, `mean`, `std`, `text_column`, for raw examples.
@@ -60,7 +61,7 @@ class Meter:
         forward: Forward | None = None,
         higher_is_better: bool = True,
         batch_size: int | None = None,
-        max_source: int = 64,
+        max_source: int | None = None,
         groups: int = 20,
         config_places: Sequence[str] = (),
         **preprocessing: Any,

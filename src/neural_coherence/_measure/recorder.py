@@ -8,7 +8,6 @@ from dataclasses import asdict, replace
 from os import PathLike
 from typing import Any, SupportsFloat, TypeVar
 
-import torch
 from torch import nn
 
 from neural_coherence._errors import CheckpointError, CoherenceError
@@ -21,9 +20,7 @@ from neural_coherence._measure.meter import Meter
 from neural_coherence._measure.ranks import Ranks
 from neural_coherence._measure.source_score import SourceScore, as_numbers
 from neural_coherence._measure.stopping import Patience, checked_patience, waited
-from neural_coherence._measure.taps import Taps
 from neural_coherence._methods.rule import Head
-from neural_coherence._readers.examples import Examples
 from neural_coherence._selection import Selection, check_choices, select_checkpoint
 from neural_coherence._store import Arrays, Entry, Header
 from neural_coherence._trajectories import Trajectories
@@ -48,7 +45,6 @@ class Recorder(Meter):
         higher_is_better: By default told from the metric's name, and true for a bare number.
         distributed: With a folder or a patience, every rank makes the same calls and rank 0 writes.
             Pass False to record on one rank alone.
-        max_source: How many source examples are measured: most of a record's cost.
         **options: `source` and `target`, and the other options of `Meter`.
     """
 
@@ -64,7 +60,6 @@ class Recorder(Meter):
         metric: str | None = None,
         higher_is_better: bool | None = None,
         distributed: bool = True,
-        max_source: int = 16,
         **options: Any,
     ) -> None:
         check_choices(method, head)
@@ -74,7 +69,7 @@ class Recorder(Meter):
         steers = folder is not None or patience is not None  # else the ranks have nothing to agree on
         self._ranks = Ranks(bool(self._sharded) or (steers and distributed))
         with resharding(self._sharded):
-            super().__init__(model, max_source=max_source, **options)
+            super().__init__(model, **options)
         examples = [one.digest for one in (self._source, *self._targets.values())]
         self._setup = digest(self.layers, self._groups, list(self._targets), examples, self._score)
         if self._sharded and not self._ranks.agree((self._setup, self._batch_size)):
@@ -187,9 +182,6 @@ class Recorder(Meter):
                 raise
             return str(error)
 
-    def _tap(self, examples: Examples, role: str, groups: int) -> Arrays:
-        return _ExactTaps(self._caller, self._survey, examples, role, groups).read(self._batch_size)
-
     def _within_memory(self, work: Callable[[], T]) -> T:
         """A rank that tried again with smaller batches would fall out of step with the others."""
         return work() if self._sharded else super()._within_memory(work)
@@ -201,11 +193,3 @@ class Recorder(Meter):
                 choice = self._select(run)
                 return run.steps[list(choice.ranking)].tolist(), float(choice.scores[-1])
         return list(dict.fromkeys([self._history.picks[-1], *run.steps[::-1].tolist()])), None
-
-
-class _ExactTaps(Taps):
-    """Accelerate turns autocast on inside the model's forward, where it would round our own sums too."""
-
-    def _tap(self, module: nn.Module, inputs: tuple[object, ...], output: object) -> None:
-        with torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
-            super()._tap(module, inputs, output)

@@ -1,6 +1,6 @@
 """Hooks on the surveyed layers: one set of examples in, one reading out."""
 
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 
 import numpy as np
 import torch
@@ -74,8 +74,11 @@ class Taps:
         layer, tensor = self._survey.layers[index], first_tensor(output)
         if tensor is None or tensor.shape[layer.layout.batch_axis] % len(self._rows):
             raise self._unsteady(layer.name, "its output no longer follows the batch")
+        # Accelerate turns autocast on inside the model's forward, where it would round our sums too.
+        kind = tensor.device.type
         try:
-            self._moments.add(index, layer.layout.flatten(tensor, len(self._rows), self._mask))
+            with torch.autocast(kind, enabled=False) if torch.is_autocast_enabled(kind) else nullcontext():
+                self._moments.add(index, layer.layout.flatten(tensor, len(self._rows), self._mask))
         except CoherenceError as error:
             raise self._unsteady(layer.name, str(error)) from None
 

@@ -17,9 +17,9 @@ class Adapter(StateDict):
         # would save gives the same pairs and leaves the model alone.
         own = {key: tensor.detach() for key, tensor in tensors_of(model).items()}
         key_of = {id(tensor): key for key, tensor in own.items()}
-        saved = _as_peft_saves(model, own, embeddings=False)
+        saved = as_peft_saves(model, own, embeddings=False)
         if len(shapes) > len(saved):
-            saved = _as_peft_saves(model, own, embeddings=True)
+            saved = as_peft_saves(model, own, embeddings=True)
         if computed := [name for name, tensor in saved.items() if id(tensor) not in key_of]:
             raise CoherenceError(
                 f"This kind of adapter is not supported: PEFT computes {computed[0]} when it saves. "
@@ -28,7 +28,7 @@ class Adapter(StateDict):
         return {key_of[id(saved[name])]: source for name, source in match_keys(shapes, saved).items()}
 
 
-def _as_peft_saves(model: Any, state: Mapping[str, Any], embeddings: bool) -> dict[str, Any]:
+def as_peft_saves(model: Any, state: Mapping[str, Any], embeddings: bool) -> dict[str, Any]:
     if not getattr(model, "peft_config", None):
         raise CoherenceError(
             "The checkpoints are PEFT adapters, but the model has none. "
