@@ -34,7 +34,7 @@ def rules(workspace: Workspace) -> Results:
             "oracle": [max(truth)],
             "random": truth,
             **{rule: [truth[nc.select_checkpoint(pool, rule).index]] for rule in ("source-val", "last")},
-            **_contest(draws(workspace, target, SHOWN), target, truth, LABEL_FREE, LABELLED),
+            **_contest(draws(workspace, target, SHOWN, DRAWS), target, truth, LABEL_FREE, LABELLED),
         }
     return results
 
@@ -44,12 +44,12 @@ def counts(workspace: Workspace) -> Results:
     results: Results = {target.name: {} for target in workspace.run.targets}
     for target in workspace.run.targets:
         for count in COUNTS:
-            results[target.name] |= _at_count(workspace, target, draws(workspace, target, count))
+            results[target.name] |= _at_count(workspace, target, draws(workspace, target, count, DRAWS))
     return results
 
 
 def large_counts(workspace: Workspace) -> Results:
-    """One draw of 100 and of 500 examples, for targets from another dataset: a source has too few to spare."""
+    """One draw of 100 and of 500 examples, from other datasets only: a source has too few to spare."""
     targets = [target for target in workspace.run.targets if target.dataset != workspace.run.source]
 
     def pools() -> dict:
@@ -67,7 +67,7 @@ def conditions(workspace: Workspace) -> Results:
     """`auto` with less to go on, and with examples that all share one class."""
     results = {}
     for target in workspace.run.targets:
-        truth, some = workspace.truth[target.name], draws(workspace, target, SHOWN)[: DRAWS // 5]
+        truth, some = workspace.truth[target.name], draws(workspace, target, SHOWN, DRAWS // 5)
         changed = {"moments alone": map(_moments_alone, some)}
         changed["no source score"] = (replace(run, source_score=None) for run in some)
         if "loss" in workspace.truth:
@@ -106,7 +106,7 @@ def averages(workspace: Workspace, top: int | None = None, count: int = AVERAGED
     return results
 
 
-def draws(workspace: Workspace, target: Target, count: int, total: int = DRAWS) -> list[nc.Trajectories]:
+def draws(workspace: Workspace, target: Target, count: int, total: int) -> list[nc.Trajectories]:
     pool, generator = workspace.trajectories[target.name], _generator(workspace, target)
     return [
         pool.subset(generator.choice(pool.target_domain.groups, count, replace=False)) for _ in range(total)

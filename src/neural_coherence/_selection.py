@@ -12,7 +12,7 @@ import numpy as np
 
 from neural_coherence._errors import CoherenceError, UndefinedRuleError
 from neural_coherence._methods import RULES
-from neural_coherence._methods.rule import Head, Verdict
+from neural_coherence._methods.rule import Head, Verdict, averaged_count
 from neural_coherence._trajectories import TARGET, Trajectories
 
 RESAMPLES = 20
@@ -88,7 +88,7 @@ class Selection:
     @property
     def to_average(self) -> tuple[int, ...]:
         """Indices of the checkpoints that `average` takes by default."""
-        return self.ranking[:5]
+        return self.ranking[: averaged_count(len(self.run))]
 
     @property
     def source_val(self) -> "Selection":

@@ -23,6 +23,11 @@ class Verdict:
     evidence: str = ""  # what a rule with several ways went by
 
 
+def averaged_count(checkpoints: int) -> int:
+    """How many of the best to average. More would reach for weights too far apart to be averaged."""
+    return min(5, max(2, round(checkpoints / 4)))
+
+
 class Need(Enum):
     """What a rule may need besides moments, in the words of the error."""
 
