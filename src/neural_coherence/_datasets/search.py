@@ -1,5 +1,6 @@
 """From a way to train and a few target examples to a ranking of datasets."""
 
+import inspect
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
@@ -16,6 +17,8 @@ from neural_coherence._datasets.selection import DatasetSelection
 from neural_coherence._datasets.trainers import Models, Train, Trained, Training
 from neural_coherence._datasets.trials import Trials
 from neural_coherence._errors import CoherenceError
+from neural_coherence._measure.meter import Meter
+from neural_coherence._readers.examples import Preprocessing
 from neural_coherence._selection import printable
 
 Named = Mapping[str, object]
@@ -78,6 +81,7 @@ class DatasetSearch:
         max_source: int = 64,
         **options: Any,
     ) -> None:
+        _check_options(options, max_source)
         examples = ExampleSets(candidates, target, targets, max_source, options.get("text_column"))
         trainer: Training | Trained
         if isinstance(train, Mapping):
@@ -129,3 +133,12 @@ def _rule(method: str) -> Rule:
     if method not in RULES:
         raise CoherenceError(f"There is no method {method!r}. Choose from: {', '.join(RULES)}.")
     return RULES[method]
+
+
+def _check_options(options: Mapping[str, Any], max_source: int) -> None:
+    """`Meter` would say so too, but only after the first training."""
+    known = {name for one in (Meter, Preprocessing) for name in inspect.getfullargspec(one).kwonlyargs}
+    if unknown := sorted(options.keys() - (known - {"source"})):
+        raise CoherenceError(f"There is no option {unknown[0]!r}. See the docstring of DatasetSearch.")
+    if not (isinstance(max_source, int) and max_source >= 2):
+        raise CoherenceError(f"max_source must be an integer of at least 2, not {max_source!r}.")

@@ -90,7 +90,10 @@ class Trained:
         given = self._models[mixture]
         if isinstance(given, nn.Module):
             return unwrapped(given), {}
-        run = open_run([given], trust_pickle=self._trust_pickle)
+        try:
+            run = open_run([given], trust_pickle=self._trust_pickle)
+        except CoherenceError as error:  # an unusable file is the end of a run, but not of a search
+            raise CheckpointError(" ".join(str(error).split())) from error
         built = run.build_model(self._spec)
         # `Run.read` has matched the keys strictly; an adapter's are a subset on purpose.
         built.model.load_state_dict(run.read(run.checkpoints[0], built.model), strict=False)

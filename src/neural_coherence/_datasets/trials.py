@@ -96,7 +96,8 @@ class Trials:
         domains |= {_candidate_key(name): run.source_domain for name, run in runs.items()}
         domains = {key: replace(one, logits=None, features=None) for key, one in domains.items()}
         notes = dict.fromkeys(note for run in runs.values() for note in run.header.notes)
-        header = replace(first.header, layers=_with_shapes(first.layers, model), notes=tuple(notes))
+        shared = tuple(note for note in notes if not note.startswith("Source moments"))  # one a candidate
+        header = replace(first.header, layers=_with_shapes(first.layers, model), notes=shared)
         source = replace(first.source_domain, logits=None, features=None)
         return replace(first, source_domain=source, target_domains=domains, header=header)
 
