@@ -1,13 +1,13 @@
-"""What is trained. Rules are tuned on `DEVELOPMENT` only, and `REPORTED` is what the docs quote."""
+"""What is trained. Rules are tuned on `DEVELOPMENT` only; `REPORTED` has other seeds and another learner."""
 
 from dataclasses import dataclass
 
 PAPER = ("mini_imagenet", "omniglot", "quickdraw", "gtsrb", "dtd10")
 OTHERS = ("cifar10", "eurosat", "food10", "mnist", "mnist_m", "usps")
 
-STEPS = {"maml": 800, "prototypes": 400}
+STEPS = {"maml": 600, "prototypes": 400}
 TRIAL = 0.1  # the share of the steps after which decisions are made
-OMNIGLOT_STEPS = 5000  # of the longer training that checks MAML itself
+OMNIGLOT_STEPS = 4000  # of the longer training that checks MAML itself
 SHARES = (0.25, 0.5, 0.75)
 DRAWS, EXAMPLES = 100, 5
 
@@ -25,6 +25,7 @@ DEVELOPMENT = (
     Study("prototypes", 10, PAPER),
     Study("prototypes", 11, OTHERS),
     Study("prototypes", 12, PAPER),
-    Study("maml", 13, ("cifar10", "eurosat", "mnist_m", "usps", "quickdraw")),
 )
 REPORTED = tuple(Study("maml", seed, PAPER) for seed in range(3))
+# Full trainings on mixtures are the dearest part. The estimate that they check has nothing to tune.
+MIXING = ((DEVELOPMENT[0], DEVELOPMENT[2]), REPORTED[:1])
