@@ -63,6 +63,8 @@ class Trajectories:
     @cached_property
     def source(self) -> np.ndarray:
         """[checkpoint, layer, 4], for as many source examples as the target has."""
+        if not self.source_domain.moments.size:
+            raise CoherenceError("This sweep left out the source's moments. Measure again without only_for.")
         return self.source_domain.moments_at(self.target_domain.count)
 
     @cached_property

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 import neural_coherence as nc
+from neural_coherence._measure.meter import Meter
 from neural_coherence._measure.taps import Taps
 
 FACTORY = """
@@ -82,11 +83,11 @@ def counting() -> Iterator[list[str]]:
     """Gains an item for each checkpoint that is really measured."""
     measured = []
 
-    def read(self, *arguments, original=Taps.read):
-        measured.extend(["source"] * (self._role == "source"))
+    def read(self, *arguments, original=Meter.read):
+        measured.append("read")
         return original(self, *arguments)
 
-    with patch.object(Taps, "read", read):
+    with patch.object(Meter, "read", read):
         yield measured
 
 

@@ -146,3 +146,12 @@ def test_a_small_source_is_used_whole_and_a_large_one_sampled(given, limit, meas
     )
     recorder.record(0)
     assert recorder.trajectories.source_domain.count == measured
+
+
+def test_batch_statistics_in_eval_mode_do_not_make_the_batch_size_matter():
+    model = nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4, track_running_stats=False), nn.ReLU())
+    given = {"source": torch.randn(16, 3), "target": torch.randn(5, 3)}
+    recorders = [nc.Recorder(model, **given, batch_size=size) for size in (2, 64)]
+    for recorder in recorders:
+        recorder.record(0)
+    assert_same_run(*(recorder.trajectories for recorder in recorders))

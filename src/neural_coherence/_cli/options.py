@@ -57,7 +57,7 @@ class Measuring:
     trust_pickle: bool = False
     """Allow full unpickling, which can run code from the checkpoints."""
 
-    def sweep(self, run: str, store: Path) -> Trajectories:
+    def sweep(self, run: str, store: Path, **narrowing: str) -> Trajectories:
         if not (self.source and self.target):
             raise CoherenceError(
                 "Measuring a run needs --source (held-out training data) and --target (a few examples "
@@ -65,7 +65,7 @@ class Measuring:
             )
         from neural_coherence._measure.sweep import measure
 
-        given = self.reading() | self.recording()
+        given = self.reading() | self.recording() | narrowing
         given.update(source_score=self.scores, device=self.device, store=store)
         with progress_bar("Measuring checkpoints") as progress:
             attempt = partial(measure, self.model, run, progress=progress, **given)

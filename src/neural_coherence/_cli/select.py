@@ -37,7 +37,7 @@ def select(
         head: Whether the model ships with its own head, or a new one is trained on its features.
         average: Also write the mean of the best checkpoints here, in the run's own format.
         top: How many checkpoints to average.
-        store: Keep the measurements in this file, instead of the user's cache folder.
+        store: Measure for every rule, and keep the result in this file.
         as_json: Print one JSON object.
     """
     check_choices(method, head)
@@ -46,7 +46,12 @@ def select(
     if (Path(run).is_file() and not options.source) or run.endswith(".ncoh"):
         measured, names = _stored(Path(run), options)
     else:
-        measured = options.sweep(run, store or _cached(run))
+        # A file that the user keeps should serve every rule; the cache need only serve this one.
+        measured = (
+            options.sweep(run, store)
+            if store
+            else options.sweep(run, _cached(run), only_for=method, head=head)
+        )
         names = measured.targets
     if average is not None and len(names) > 1:
         raise CoherenceError("--average writes one checkpoint, so it needs one target.")

@@ -72,7 +72,7 @@ class Caller:
             stack.callback(torch.backends.mha.set_fastpath_enabled, torch.backends.mha.get_fastpath_enabled())
             torch.backends.mha.set_fastpath_enabled(False)
             stack.enter_context(kept_modes(self.model))
-            self.model.train().eval()  # a change of mode drops what a model caches from its weights
+            _set_modes(self.model, dict.fromkeys(self.model.modules(), False))
             yield
 
 
@@ -83,12 +83,18 @@ def kept_modes(model: nn.Module) -> Iterator[None]:
     try:
         yield
     finally:
+        _set_modes(model, flags)
+
+
+def _set_modes(model: nn.Module, flags: dict[nn.Module, bool]) -> None:
+    # Only a module with its own `train` can act on it, such as by dropping a cache; the call is slow.
+    if any(type(module).train is not nn.Module.train for module in flags):
         model.train()
         if not flags[model]:
             model.eval()
-        for module, training in flags.items():
-            if module.training != training:
-                module.training = training
+    for module, training in flags.items():
+        if module.training != training:
+            module.training = training
 
 
 def unwrapped(model: object) -> nn.Module:

@@ -15,7 +15,8 @@ from neural_coherence._measure.fingerprint import computation_digest, digest
 from neural_coherence._measure.inputs import Inputs, role_of
 from neural_coherence._measure.labels import as_indices, output_indices
 from neural_coherence._measure.survey import survey
-from neural_coherence._measure.taps import Taps
+from neural_coherence._measure.taps import KEPT_WIDTH, Taps
+from neural_coherence._methods.rule import Head, Rule
 from neural_coherence._readers.examples import Examples, Preprocessing
 from neural_coherence._store import VERSION, Arrays, ExampleSet, Header
 from neural_coherence._trajectories import ACCURACY, SOURCE, target_key
@@ -75,18 +76,27 @@ class Meter:
         with self._caller.evaluating():
             self._survey = survey(self._caller, self._source, _patterns(include), _patterns(exclude))
         self._batch_size = 1 if self._survey.unbatchable else batch_size or self._suitable_batch_size()
+        if _uses_batch_statistics(self._caller.model):
+            # Then the batch is part of the result, so source and target get batches of one size.
+            self._batch_size = max(2, min(MAX_BATCH, len(self._source), *map(len, self._targets.values())))
+            self._source = self._source.sample(len(self._source) // self._batch_size * self._batch_size)
         self._indices = output_indices(self._caller.model, self._source, self._survey.classes)
+        self._taps_source = True
 
     @property
     def layers(self) -> tuple[str, ...]:
         """The measured layers, in execution order."""
         return tuple(layer.name for layer in self._survey.layers)
 
+    def narrow_to(self, rule: Rule, head: Head) -> None:
+        """Stop measuring the source's moments, most of the work, if this rule will not read them."""
+        self._taps_source = rule.reads_source_moments(head, (self._survey.classes or math.inf) <= KEPT_WIDTH)
+
     def read(self, with_accuracy: bool) -> Arrays:
         """One checkpoint's numbers."""
-        sets = {SOURCE: (self._source, SOURCE, 0)}
+        sets = {SOURCE: (self._source, SOURCE, 0)} if self._taps_source else {}
         sets |= {target_key(name): (one, role_of(name), self._groups) for name, one in self._targets.items()}
-        arrays: Arrays = {}
+        arrays: Arrays = {f"{SOURCE}/moments": np.empty((0, 4))}
         with self._caller.evaluating():
             for key, (examples, role, groups) in sets.items():
                 taps = partial(self._tap, examples, role, groups)
@@ -102,7 +112,7 @@ class Meter:
             return ExampleSet(len(examples), *as_indices(examples, self._indices))
 
         notes = [note for examples in (self._source, *self._targets.values()) for note in examples.notes]
-        if self._source.total > len(self._source):
+        if self._taps_source and self._source.total > len(self._source):
             notes.append(f"Source moments: {len(self._source)} of its {self._source.total:,} examples.")
         return Header(
             layers=self.layers,
@@ -119,7 +129,7 @@ class Meter:
             VERSION,
             computation_digest(self._caller.model, self._caller.forward),
             sorted({str(parameter.dtype) for parameter in self._caller.model.parameters()}),
-            (self.layers, self._groups, self._source.digest),
+            (self.layers, self._groups, self._taps_source and self._source.digest),
             {name: examples.digest for name, examples in self._targets.items()},
             scored and (scored[0].digest, scored[1]),
         )
@@ -165,6 +175,12 @@ class Meter:
             values *= math.ceil(max(mask.shape[1] for mask in masks if mask is not None) / probed.shape[1])
         budget = BATCH_VALUES.get(self._caller.device.type, ACCELERATOR_BATCH_VALUES)
         return max(1, min(budget // values, MAX_BATCH))
+
+
+def _uses_batch_statistics(model: nn.Module) -> bool:
+    """Even in eval mode, as few-shot learners often do."""
+    norms = (module for module in model.modules() if isinstance(module, nn.modules.batchnorm._BatchNorm))
+    return any(norm.running_mean is None for norm in norms)
 
 
 def _patterns(given: str | Sequence[str] | None) -> Sequence[str]:

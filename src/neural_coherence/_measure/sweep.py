@@ -18,7 +18,10 @@ from neural_coherence._errors import CheckpointError, CoherenceError
 from neural_coherence._measure.fingerprint import check_finite, digest, weights_digest
 from neural_coherence._measure.meter import Meter
 from neural_coherence._measure.models import borrowed, meter_for, model_for
+from neural_coherence._methods import RULES
+from neural_coherence._methods.rule import Head
 from neural_coherence._readers.runs import Checkpoint, Run, open_run
+from neural_coherence._selection import check_choices
 from neural_coherence._store import Arrays, Entry, Header, Origin, Store
 from neural_coherence._trajectories import Trajectories
 
@@ -39,6 +42,8 @@ def measure(
     metric: str | None = None,
     weights: Literal["auto", "raw", "ema"] = "auto",
     store: AnyPath | None = None,
+    only_for: str | None = None,
+    head: Head = "reuse",
     device: str | torch.device | None = None,
     trust_pickle: bool = False,
     progress: Progress | None = None,
@@ -50,7 +55,8 @@ def measure(
         model: The architecture, which is left as it was found. Or `"timm:NAME"`, `"torchvision:NAME"`,
             `"FILE.py:factory"`; or None to build it from the run's own files.
         checkpoints: A run's folder, a list of checkpoints in training order, or `"hf://org/name"`.
-        source: Held-out examples of the training data. See `Meter`.
+        source: Held-out examples of the training data. A tensor, a list, a Dataset, a DataLoader, a
+            dict of tensors or a path.
         target: Examples of the data that the model will meet.
         source_score: One validation score a checkpoint, as a list, by step, or as a CSV file. By
             default it comes from the trainer's log, or else is the accuracy on a labelled `source`.
@@ -59,11 +65,15 @@ def measure(
         weights: Which weights to measure where a checkpoint holds both raw and EMA ones.
         store: A file that gets each checkpoint's numbers as they come. What it holds already for the
             same weights, examples and settings is not measured again.
+        only_for: A rule's name, to measure no more than it reads with this `head`. For "auto" on a
+            classifier that is the target alone, and several times faster.
         device: Where to run. By default where the model is; one that is built here uses CUDA if present.
         trust_pickle: Allow full unpickling, which can run code from the files.
         progress: Called as `progress(done, total)`.
-        **options: Those of `Meter`, such as `targets`, `include`, `exclude` and `forward`.
+        **options: `targets` (several, by name), `include`, `exclude`, `forward`, `batch_size`,
+            `max_source`, `groups`, `preprocess`, `image_size`, `mean`, `std` and `text_column`.
     """
+    check_choices(only_for or "auto", head)
     table = source_score if isinstance(source_score, str | PathLike) else None
     run = open_run(
         checkpoints,
@@ -83,6 +93,8 @@ def measure(
         built = model_for(run, model)
         network = stack.enter_context(borrowed(built.model, device, is_users=isinstance(model, nn.Module)))
         meter = meter_for(run, built, options | {"source": source, "target": target})
+        if only_for is not None:
+            meter.narrow_to(RULES[only_for], head)
         header = meter.header()
         header = replace(
             header,
@@ -149,6 +161,7 @@ class _Sweep:
         if checkpoint.revision and (key := digest(self._setup, checkpoint.revision)) in self._stored:
             return _Weights(key)
         state = self._run.read(checkpoint, self._model)
+        check_finite(state)
         content = weights_digest(state)
         if checkpoint.revision:
             return _Weights(key, state, content)
@@ -169,7 +182,6 @@ class _Sweep:
         return Entry(checkpoint.step, path, checkpoint.score, arrays, key)
 
     def _measure(self, weights: _Weights) -> Arrays:
-        check_finite(weights.state)
         # `Run.read` has matched the keys strictly; an adapter's are a subset on purpose.
         self._model.load_state_dict(weights.state, strict=False)
         arrays = self._meter.read(self._with_accuracy)

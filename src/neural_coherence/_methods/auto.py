@@ -19,18 +19,19 @@ SMOOTHING = 0.1  # of the run; a new head does not inherit the old head's luck a
 
 
 def judge(run: Trajectories, head: Head) -> Verdict:
-    kept, logits = retention.retained(run), run.target_domain.logits
-    if kept is None:
+    logits = run.target_domain.logits
+    if not retention.has_spread(run):
         return Verdict(run.merit, warnings=(retention.NO_SPREAD,))
     if head == "new":
-        return _for_a_new_head(run, kept)
+        return _for_a_new_head(run)
     if logits is None:
         return replace(retention.judge(run, head), evidence="the target's spread in the deep layers")
     scores = _by_consensus(run, logits)
     evidence = "how far each checkpoint's target predictions agree with the whole run's"
     evidence += " and with the labels" * run.target_domain.labels_are_outputs
-    # The predictions decide; the layers show where inside the model the pick treats the target better.
-    return Verdict(scores, kept[scores.argmax()] - kept[run.source_best], evidence=evidence)
+    # The predictions decide; the layers show where the pick keeps the target's examples further apart.
+    picked, usual = retention.log_spread(run.target[[scores.argmax(), run.source_best]])
+    return Verdict(scores, picked - usual, evidence=evidence)
 
 
 def _by_consensus(run: Trajectories, logits: np.ndarray) -> np.ndarray:
@@ -45,9 +46,9 @@ def _by_consensus(run: Trajectories, logits: np.ndarray) -> np.ndarray:
     return scores
 
 
-def _for_a_new_head(run: Trajectories, kept: np.ndarray) -> Verdict:
+def _for_a_new_head(run: Trajectories) -> Verdict:
     """Deep layers rightly specialise in the source; what the first third loses, no head can recover."""
-    target = run.target_domain
+    target, kept = run.target_domain, retention.retained(run)
     shallow = np.arange(len(run.layers)) < max(1, len(run.layers) // 3)
     scores = trend(run, SMOOTHING) + SHALLOW * kept[:, shallow].mean(1)
     evidence = "the target's spread in the first layers"
@@ -62,4 +63,4 @@ def _trust(count: int) -> float:
     return count / (count + HALF_TRUSTED)
 
 
-RULE = Rule(judge)
+RULE = Rule(judge, reads_source_moments=lambda head, has_logits: head == "new" or not has_logits)

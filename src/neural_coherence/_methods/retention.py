@@ -11,26 +11,30 @@ WEIGHT = 0.25  # halving the target's spread costs as much as a sixth of the sou
 NO_SPREAD = "The target has no two different examples to compare, so the source score alone decided."
 
 
-def retained(run: Trajectories) -> np.ndarray | None:
-    """[T, L]: the log of the target's spread over the source's. None if the target has no spread."""
-    target = _spread(run.target)
-    return None if (target == FLOOR).all() else np.log(target / _spread(run.source))
+def log_spread(moments: np.ndarray) -> np.ndarray:
+    """[T, L]: log(1 - m2/m3), the share of a layer's energy that tells examples apart."""
+    m2, m3 = moments[..., 1], moments[..., 2]
+    logs: np.ndarray = np.log(np.maximum(1 - np.divide(m2, m3, out=np.ones_like(m3), where=m3 > 0), FLOOR))
+    return logs
+
+
+def has_spread(run: Trajectories) -> bool:
+    return bool((run.target[..., 1] < (1 - FLOOR) * run.target[..., 2]).any())
+
+
+def retained(run: Trajectories) -> np.ndarray:
+    """[T, L]: the log of the target's spread over the source's."""
+    kept: np.ndarray = log_spread(run.target) - log_spread(run.source)
+    return kept
 
 
 def judge(run: Trajectories, head: Head) -> Verdict:
-    kept = retained(run)
-    if kept is None:
+    if not has_spread(run):
         return Verdict(run.merit, warnings=(NO_SPREAD,))
+    kept = retained(run)
     deep = np.arange(len(run.layers)) >= len(run.layers) - max(1, 2 * len(run.layers) // 3)
     scores = standing(run) + WEIGHT * np.minimum(0, kept[:, deep].mean(1))
     return Verdict(scores, deep * (kept[scores.argmax()] - kept[run.source_best]))
-
-
-def _spread(moments: np.ndarray) -> np.ndarray:
-    """1 - m2/m3: the share of a layer's energy that tells examples apart."""
-    m2, m3 = moments[..., 1], moments[..., 2]
-    spread: np.ndarray = np.maximum(1 - np.divide(m2, m3, out=np.ones_like(m3), where=m3 > 0), FLOOR)
-    return spread
 
 
 RULE = Rule(judge)

@@ -55,12 +55,18 @@ class Rule:
     judge: Callable[[Trajectories, Head], Verdict]
     needs: tuple[Need, ...] = ()
     reads_target: bool = True
+    # Given the head and whether there are logits. A sweep for this rule alone may then skip the source.
+    reads_source_moments: Callable[[Head, bool], bool] = lambda head, has_logits: True
 
     def __call__(self, run: Trajectories, head: Head) -> Verdict:
         for need in self.needs:
             if not need.is_met(run, head):
                 raise UndefinedRuleError(f"it needs {need.value}")
         return self.judge(run, head)
+
+
+def never(head: Head, has_logits: bool) -> bool:
+    return False
 
 
 def rival(
@@ -83,4 +89,4 @@ def rival(
         scores[rows] = score(values, *labels)
         return Verdict(scores)
 
-    return Rule(judge, needs)
+    return Rule(judge, needs, reads_source_moments=never)

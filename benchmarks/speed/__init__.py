@@ -1,0 +1,1 @@
+"""How long measuring takes, against a bare forward pass and against a good hand-written loop."""
