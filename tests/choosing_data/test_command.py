@@ -59,7 +59,8 @@ def test_checkpoints_are_ranked_without_training_and_a_broken_one_is_left_out(nc
         torch.save(train({name: 1}).state_dict(), f"{name}.pt")
     arguments = "--trained low=low.pt mid=mid.pt high=high.pt --model trial.py:network --target like-mid.npy"
     code, out, err = ncoh(arguments)
-    assert (code, out.splitlines()[0].split(), "fitting" in err) == (0, ["Pick", "mid"], False)
+    assert code == 0, err
+    assert (out.splitlines()[0].split(), "fitting" in err) == (["Pick", "mid"], False)
     (tmp_path / "high.pt").write_bytes(b"")
     code, out, _ = ncoh(arguments + " --json")
     assert (code, json.loads(out)["ranking"], list(json.loads(out)["left_out"])) == (

@@ -28,6 +28,8 @@ class Comparing(Measuring):
     scores: Annotated[Path | None, Absent] = None
     higher_is_better: Annotated[bool | None, Absent] = None
     weights: Annotated[Literal["auto"], Absent] = "auto"
+    max_source: int = 64
+    """How many examples of each candidate are measured."""
 
 
 def select_data(
