@@ -88,13 +88,15 @@ def test_select_keeps_a_cache_and_recovers_from_a_damaged_one(damage, ncoh):
         assert ncoh("select", "./run/", *GIVEN) == first
     assert len(measured) == 4
     (cached,) = Path("cache/neural-coherence").iterdir()
-    content = cached.read_bytes()
-    changed = {"truncated": content[:20_000], "flipped": content.replace(b"moments", b"momenta")}
-    cached.write_bytes(changed.get(damage, content if damage == "newer" else b"junk" * 99))
-    if damage == "newer":
-        with closing(sqlite3.connect(cached)) as database:
-            database.execute("PRAGMA user_version = 99")
-    Path("mine.ncoh").write_bytes(content := cached.read_bytes())
+    ncoh("select", "run", *GIVEN, "--store", "mine.ncoh")
+    for file in (cached, Path("mine.ncoh")):
+        content = file.read_bytes()
+        changed = {"truncated": content[:20_000], "flipped": content.replace(b"moments", b"momenta")}
+        file.write_bytes(changed.get(damage, content if damage == "newer" else b"junk" * 99))
+        if damage == "newer":
+            with closing(sqlite3.connect(file)) as database:
+                database.execute("PRAGMA user_version = 99")
+    content = Path("mine.ncoh").read_bytes()
     assert ncoh("select", "run", *GIVEN) == first
     assert "mine.ncoh" in ncoh("select", "run", *GIVEN, "--store", "mine.ncoh", status=2)
     assert "mine.ncoh" in ncoh("select", "mine.ncoh", status=2)
