@@ -61,7 +61,7 @@ def _trials(workspace: Workspace, method: str, patiences: Sequence[int]) -> Iter
     draw = np.random.default_rng(workspace.run.seed)
     steps = [int(path.stem.removeprefix("step-")) for path in workspace.checkpoints]
     for target in workspace.run.targets:
-        pool, head = workspace.trajectories[target.name], "new" if target.kind == "probe" else "reuse"
+        pool, head = workspace.trajectories[target.name], target.head
         accuracy = dict(zip(steps, workspace.truth[target.name], strict=True))
         for _ in range(DRAWS):
             run = pool.subset(draw.choice(pool.target_domain.groups, SHOWN, replace=False))

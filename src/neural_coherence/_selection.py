@@ -108,8 +108,7 @@ class Selection:
     def resampled(self) -> tuple[int, ...]:
         """The index picked from each of up to 20 halves of the target examples.
 
-        Halves vary about as much as fresh sets of the full size would. Empty when the rule ignores the
-        target, or when fewer than 3 examples were recorded one by one.
+        Empty when the rule ignores the target, or when fewer than 3 examples were recorded one by one.
         """
         picks = []
         for half in _halves(self.run.target_domain.groups if RULES[self.method].reads_target else 0):

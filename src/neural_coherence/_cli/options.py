@@ -57,7 +57,7 @@ class Measuring:
     trust_pickle: bool = False
     """Allow full unpickling, which can run code from the checkpoints."""
 
-    def sweep(self, run: str, store: Path, **narrowing: str) -> Trajectories:
+    def sweep(self, run: str, store: Path, **narrowing: Any) -> Trajectories:
         if not (self.source and self.target):
             raise CoherenceError(
                 "Measuring a run needs --source (held-out training data) and --target (a few examples "

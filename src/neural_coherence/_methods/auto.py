@@ -30,7 +30,7 @@ def judge(run: Trajectories, head: Head) -> Verdict:
     evidence = "how far each checkpoint's target predictions agree with the whole run's"
     evidence += " and with the labels" * run.target_domain.labels_are_outputs
     # The predictions decide; the layers show where the pick keeps the target's examples further apart.
-    picked, usual = retention.log_spread(run.target[[scores.argmax(), run.source_best]])
+    picked, usual = retention.log_spread(run.target[[int(scores.argmax()), run.source_best]])
     return Verdict(scores, picked - usual, evidence=evidence)
 
 

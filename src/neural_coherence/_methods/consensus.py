@@ -19,8 +19,10 @@ def guessed_labels(logits: np.ndarray, standing: np.ndarray) -> np.ndarray:
     """[T, n, classes] and the log source accuracy [T] -> probabilities [n, classes]."""
     votes = np.exp(log_softmax(VOTE * standing))
     logits = logits - logits.mean(-1, keepdims=True)
-    consensus = np.tensordot(votes, logits, 1)
-    return np.exp(log_softmax(consensus - (1 - lean_is_real(logits, votes)) * consensus.mean(0)))
+    consensus: np.ndarray = np.tensordot(votes, logits, 1)
+    consensus -= (1 - lean_is_real(logits, votes)) * consensus.mean(0)
+    guess: np.ndarray = np.exp(log_softmax(consensus))
+    return guess
 
 
 def lean_is_real(logits: np.ndarray, votes: np.ndarray) -> float:
