@@ -1,12 +1,14 @@
 """The whole benchmark on a small stand-in for the paper's setting, and its statistics."""
 
 import io
+import json
 from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from fsspec.implementations.local import LocalFileSystem
 from PIL import Image
 
 from benchmarks.checkpoints import plan, trials, workspace
@@ -78,3 +80,14 @@ def test_the_interval_resamples_runs_and_not_scenarios():
 def test_a_missing_dataset_says_where_to_put_it(tmp_path):
     with pytest.raises(SystemExit, match=r"hub\.json"):
         Catalog(tmp_path).rows("mnist", range(5))
+
+
+def test_hub_shards_are_read_as_one_shuffled_dataset(tmp_path, monkeypatch):
+    for shard in range(2):
+        table = pa.table({"sentence": [f"{shard} {row}" for row in range(20)], "label": [shard] * 20})
+        pq.write_table(table, tmp_path / f"train-{shard}.parquet")
+    (tmp_path / "hub.json").write_text(json.dumps({"reviews": str(tmp_path / "train-*")}))
+    monkeypatch.setattr("benchmarks.data.HfFileSystem", LocalFileSystem)
+    texts, labels = Catalog(tmp_path).rows("reviews", range(50))
+    assert len(set(texts)) == 40
+    assert [int(text[0]) for text in texts] == labels.tolist() != sorted(labels.tolist())

@@ -9,7 +9,7 @@ from neural_coherence._errors import CoherenceError
 
 Patience = int | Literal["auto"] | None
 
-DEFAULT_PATIENCE = 5  # what "auto" means; benchmarks/checkpoints/stopping.py measures the trade
+DEFAULT_PATIENCE = 6  # what "auto" means; benchmarks/checkpoints/stopping.py measures the trade
 
 
 def checked_patience(patience: Patience) -> int | None:
