@@ -111,7 +111,7 @@ class Selection:
         Empty when the rule ignores the target, or when fewer than 3 examples were recorded one by one.
         """
         picks = []
-        for half in _halves(self.run.target_domain.groups if RULES[self.method].reads_target else 0):
+        for half in halves_of(self.run.target_domain.groups if RULES[self.method].reads_target else 0):
             with suppress(UndefinedRuleError):
                 picks.append(select_checkpoint(self.run.subset(half), self.method, head=self.head).index)
         return tuple(picks)
@@ -215,7 +215,7 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
 
 
-def _halves(count: int) -> list[Sequence[int]]:
+def halves_of(count: int) -> list[Sequence[int]]:
     size = math.ceil(count / 2)
     if count < 3:
         return []

@@ -75,7 +75,7 @@ def test_checkpoints_are_ranked_without_training_and_a_broken_one_is_left_out(nc
     [
         (DATA, "--target low.npy", "either --train"),
         (DATA, "--train trial.py:train", "Pass --target"),
-        (DATA, "--train nowhere.py:train --target low.npy", "names no such file"),
+        (DATA, "--train nowhere.py:train --target low.npy", "nowhere.py does not exist"),
         (DATA, "--train trial.py:nothing --target low.npy", "does not define nothing"),
         (DATA[:1], "--train trial.py:train --target low.npy", "Too few candidates"),
         (["low.npy", "mid.npy"], "--train trial.py:train --target low.npy", "as NAME=PATH"),

@@ -1,12 +1,10 @@
 """ncoh select-data"""
 
-import importlib.util
 import json
 import sys
-from contextlib import redirect_stdout
+from contextlib import ExitStack, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
-from types import ModuleType
 from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter
@@ -16,6 +14,7 @@ from xxhash import xxh3_64_hexdigest
 from neural_coherence._cli.options import Measuring, Several
 from neural_coherence._datasets.rules import RULES
 from neural_coherence._errors import CoherenceError
+from neural_coherence._readers.scripts import imported
 
 Absent = Parameter(parse=False)
 
@@ -59,8 +58,8 @@ def select_data(
     given.update(model=options.model, device=options.device, trust_pickle=options.trust_pickle, store=store)
     from neural_coherence._datasets.search import DatasetSearch
 
-    with redirect_stdout(sys.stderr):  # a training's own prints are not part of the result
-        given |= _training(train, store) if train else {"train": _named(trained, "--trained")}
+    with redirect_stdout(sys.stderr), ExitStack() as stack:  # a training's prints are not the result
+        given |= _training(train, store, stack) if train else {"train": _named(trained, "--trained")}
         search = DatasetSearch(candidates=examples, **given)
         picks = {name: search.select(method, target=name) for name in search.targets}
     results = {name: pick.to_dict() for name, pick in picks.items()}
@@ -80,13 +79,11 @@ def _named(arguments: tuple[str, ...], role: str) -> dict[str, Path]:
     return paths
 
 
-def _training(spec: str, store: Path | None) -> dict[str, Any]:
+def _training(spec: str, store: Path | None, stack: ExitStack) -> dict[str, Any]:
     """The function, what its file says about calling the model, and a store that changes with the file."""
     file, _, name = spec.rpartition(":")
     path = Path(file).expanduser()
-    module = _imported(path, spec)
-    if not hasattr(module, name):
-        raise CoherenceError(f"{path} does not define {name}. Name a function that trains on a mixture.")
+    module = stack.enter_context(imported(path, name))
     content = xxh3_64_hexdigest(ascii((path.resolve(), name)).encode() + path.read_bytes())
     return {
         "train": getattr(module, name),
@@ -94,16 +91,3 @@ def _training(spec: str, store: Path | None) -> dict[str, Any]:
         "forward": getattr(module, "forward", None),
         "store": store or user_cache_path("neural-coherence") / f"trials-{content}",
     }
-
-
-def _imported(path: Path, given: str) -> ModuleType:
-    spec = importlib.util.spec_from_file_location(f"_ncoh_train_{path.stem}", path)
-    if not path.is_file() or spec is None or spec.loader is None:
-        raise CoherenceError(f"--train takes FILE.py:function, and {given!r} names no such file.")
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    sys.path.insert(0, str(path.absolute().parent))  # it imports its neighbours, as a script does
-    try:
-        spec.loader.exec_module(module)
-    except Exception as error:
-        raise CoherenceError(f"Importing {path} raised {type(error).__name__}: {error}") from error
-    return module

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from neural_coherence._datasets.mixtures import Mixture
 from neural_coherence._datasets.rules import Reading
 from neural_coherence._datasets.trials import Trials
-from neural_coherence._selection import _halves
+from neural_coherence._selection import halves_of
 from neural_coherence._trajectories import target_key
 
 
@@ -31,7 +31,7 @@ class TargetEvidence:
 
     def halves(self) -> list["TargetEvidence"]:
         """The same from halves of the target examples, which vary about as much as fresh sets would."""
-        halves = ([self._groups[index] for index in half] for half in _halves(len(self._groups)))
+        halves = ([self._groups[index] for index in half] for half in halves_of(len(self._groups)))
         return [TargetEvidence(self.trials, self.names, self.target, half) for half in halves]
 
     def _reading(self, mixture: Mixture) -> Reading:

@@ -13,7 +13,7 @@ from neural_coherence._datasets.mixtures import LINE, Mixture
 from neural_coherence._errors import CheckpointError, CoherenceError
 from neural_coherence._measure.calling import unwrapped
 from neural_coherence._measure.models import borrowed
-from neural_coherence._readers.examples.read import _seeded
+from neural_coherence._readers.examples.read import seeded
 from neural_coherence._readers.runs import open_run
 
 Train = Callable[[dict[str, float]], nn.Module]
@@ -40,7 +40,7 @@ class Training:
     def supply(self, mixture: Mixture) -> Supplied:
         try:
             # The same start each time: a model depends on its mixture, not on what was trained before.
-            with _seeded():
+            with seeded():
                 model = self._train(mixture.weights)
         except Exception as error:
             # Only the text is kept, since a traceback would hold on to the failed model's memory.

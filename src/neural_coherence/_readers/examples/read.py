@@ -42,7 +42,7 @@ def read_examples(
     notes and left out. The global random generators are seeded meanwhile and restored afterwards.
     """
     try:
-        with _seeded(), SpooledTemporaryFile(frozen.MEMORY_BYTES) as file:
+        with seeded(), SpooledTemporaryFile(frozen.MEMORY_BYTES) as file:
             found = _find(given, preprocessing.text_column)
             return _Reading(Freezer(file), preprocessing, role, skip_unreadable).read(found, limit)
     except (CoherenceError, OSError) as error:
@@ -144,7 +144,7 @@ class _Reading:
 
 
 @contextmanager
-def _seeded() -> Iterator[None]:
+def seeded() -> Iterator[None]:
     """Make random augmentation repeat, without disturbing a training run that shares the generators."""
     python_state, numpy_state, torch_state = random.getstate(), np.random.get_state(), torch.get_rng_state()
     try:

@@ -1,7 +1,5 @@
 """Build an architecture by name: `timm:NAME`, `torchvision:NAME` or `FILE.py:factory`."""
 
-import importlib.util
-import sys
 from collections.abc import Mapping
 from difflib import get_close_matches
 from pathlib import Path
@@ -10,6 +8,7 @@ from typing import Any
 from torch import nn
 
 from neural_coherence._errors import CoherenceError, require
+from neural_coherence._readers.scripts import imported
 
 from .records import BuiltModel
 
@@ -74,22 +73,11 @@ def from_torchvision(name: str, shapes: Shapes) -> BuiltModel:
 
 
 def _from_file(path: Path, factory: str) -> BuiltModel:
-    # The name is fixed by the file's, as that of an import is, but cannot shadow a real module.
-    spec = importlib.util.spec_from_file_location(f"_ncoh_model_{path.stem}", path)
-    if not path.is_file() or spec is None or spec.loader is None:
-        raise CoherenceError(f"The model file {path} does not exist.")
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    folder = str(path.absolute().parent)
-    sys.path.insert(0, folder)  # the file imports its neighbours, as it does when run as a script
-    try:
-        spec.loader.exec_module(module)
-        model = getattr(module, factory)() if hasattr(module, factory) else None
-    except Exception as error:
-        raise CoherenceError(f"{path}:{factory} raised {type(error).__name__}: {error}") from error
-    finally:
-        sys.path.remove(folder)
-    if not hasattr(module, factory):
-        raise CoherenceError(f"{path} does not define {factory}. Name a function that returns the model.")
+    with imported(path, factory) as module:
+        try:
+            model = getattr(module, factory)()
+        except Exception as error:
+            raise CoherenceError(f"{path}:{factory} raised {type(error).__name__}: {error}") from error
     if not isinstance(model, nn.Module):
         raise CoherenceError(f"{path}:{factory} returned {type(model).__name__}, not a torch.nn.Module.")
     preprocess, forward = getattr(module, "preprocess", None), getattr(module, "forward", None)
