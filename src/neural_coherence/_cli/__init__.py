@@ -1,5 +1,6 @@
 """The `ncoh` command. Each subcommand imports torch only when it has to run a model."""
 
+import os
 import sys
 from collections.abc import Sequence
 from importlib.metadata import version
@@ -35,4 +36,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("ncoh: interrupted. Run the same command again to go on from here.", file=sys.stderr)
         return 130
+    except BrokenPipeError:  # as in `ncoh inspect RUN | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes once more at exit
+        return 141
     return 0
