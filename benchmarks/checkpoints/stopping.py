@@ -17,10 +17,11 @@ from neural_coherence._measure.stopping import waited
 
 from ..data import Catalog
 from . import plan
+from .trials import SHOWN, draws, unlabelled
 from .workspace import Workspace
 
 PATIENCES = (1, 2, 3, 4, 5, 6, 8, 10)
-SHOWN, DRAWS, RESAMPLES = 5, 5, 2000
+DRAWS, RESAMPLES = 5, 2000
 
 
 @dataclass(frozen=True)
@@ -58,14 +59,13 @@ def table(rows: Iterable[Trade]) -> str:
 
 def _trials(workspace: Workspace, method: str, patiences: Sequence[int]) -> Iterator[np.ndarray]:
     """[patience, (saved, lost)] for each target and each draw of its examples."""
-    draw = np.random.default_rng(workspace.run.seed)
     steps = [int(path.stem.removeprefix("step-")) for path in workspace.checkpoints]
     for target in workspace.run.targets:
-        pool, head = workspace.trajectories[target.name], target.head
         accuracy = dict(zip(steps, workspace.truth[target.name], strict=True))
-        for _ in range(DRAWS):
-            run = pool.subset(draw.choice(pool.target_domain.groups, SHOWN, replace=False))
-            later = (nc.select_checkpoint(run.until(end), method, head=head) for end in range(1, len(run)))
+        for run in map(unlabelled, draws(workspace, target, SHOWN, DRAWS)):
+            later = (
+                nc.select_checkpoint(run.until(end), method, head=target.head) for end in range(1, len(run))
+            )
             picks = [int(run.steps[0]), *(choice.step for choice in later)]
             stops = [_stop(picks, patience) for patience in patiences]
             saved = 100 * (1 - run.steps[stops] / steps[-1])
