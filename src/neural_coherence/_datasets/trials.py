@@ -98,8 +98,7 @@ class Trials:
         notes = dict.fromkeys(note for run in runs.values() for note in run.header.notes)
         shared = tuple(note for note in notes if not note.startswith("Source moments"))  # one a candidate
         header = replace(first.header, layers=_with_shapes(first.layers, model), notes=shared)
-        source = replace(first.source_domain, logits=None, features=None)
-        return replace(first, source_domain=source, target_domains=domains, header=header)
+        return replace(first, target_domains=domains, header=header)
 
     def _check_architecture(self, mixture: Mixture, trial: Trajectories) -> None:
         other, known = next(iter(self.done.items()), (mixture, trial))

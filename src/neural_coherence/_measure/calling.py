@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from neural_coherence._errors import CoherenceError
 from neural_coherence._readers.examples import Batch
+from neural_coherence._readers.examples.read import seeded
 
 Forward = Callable[[Any, Any], object]
 
@@ -60,8 +61,7 @@ class Caller:
         device = self.device
         with ExitStack() as stack:
             stack.enter_context(torch.random.fork_rng([device] if device.type == "cuda" else []))
-            stack.callback(random.setstate, random.getstate())
-            stack.callback(np.random.set_state, np.random.get_state())
+            stack.enter_context(seeded())
             # Tensors that a model caches under inference mode would break its next backward pass.
             stack.enter_context(torch.inference_mode(False))
             stack.enter_context(torch.no_grad())
