@@ -1,6 +1,11 @@
 """What bad input raises. Every message names the cause and, where there is one, the fix."""
 
 import importlib
+import importlib.metadata
+import importlib.util
+import re
+import shlex
+import sys
 from types import ModuleType
 
 
@@ -20,12 +25,29 @@ class UndefinedRuleError(CoherenceError):
     """The rule needs something that this run did not record."""
 
 
+class MissingExtraError(CoherenceError, ImportError):
+    """An optional dependency is not installed. Guarding an import with `except ImportError` catches it."""
+
+
 def require(module: str, extra: str) -> ModuleType:
-    """Import an optional dependency, or say which extra brings it."""
+    """Import an optional dependency, or say how to install the extra that brings it."""
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
-        raise CoherenceError(
-            f"This needs {error.name}, which is not installed. "
-            f'In the neural-coherence checkout, run: pip install ".[{extra}]"'
+        raise MissingExtraError(
+            f"This needs {error.name}, which comes with the {extra} extra. Run: {_install_command(extra)}"
         ) from error
+
+
+def _install_command(extra: str) -> str:
+    """Names the extra's own packages, so it needs no checkout and asks no index for this project."""
+    try:
+        declared = [line.partition(";") for line in importlib.metadata.requires("neural-coherence") or ()]
+    except importlib.metadata.PackageNotFoundError:  # imported straight from a checkout's src/
+        declared = []
+    packages = [name.strip() for name, _, marker in declared if re.search(f"extra == .{extra}.$", marker)]
+    # The `pip` on the PATH may be another environment's, and one that uv made has none.
+    python = shlex.quote(sys.executable) if sys.platform != "win32" else sys.executable
+    has_pip = importlib.util.find_spec("pip") is not None
+    installer = f"{python} -m pip install" if has_pip else f"uv pip install --python {python}"
+    return " ".join([installer, *(f'"{package}"' for package in packages or [f".[{extra}]"])])
