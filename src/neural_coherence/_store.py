@@ -67,6 +67,7 @@ class Header:
     left_out: Sequence[str] = ()  # checkpoints that could not be used
     expected: int | None = None  # how many checkpoints there are, while the sweep is unfinished
     origin: Origin = Origin()
+    precision: str | None = None  # of the forward pass; unknown for moments from elsewhere
 
 
 @dataclass(frozen=True)

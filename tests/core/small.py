@@ -96,9 +96,9 @@ def batch_sizes() -> Iterator[set[int]]:
     """Gains the batch sizes with which examples are really measured."""
     sizes = set()
 
-    def read(self, size, original=Taps.read):
-        sizes.add(size)
-        return original(self, size)
+    def read(self, reducer, original=Taps.read):
+        sizes.add(reducer.batch_size)
+        return original(self, reducer)
 
     with patch.object(Taps, "read", read):
         yield sizes

@@ -10,11 +10,21 @@ from torch import nn
 
 import neural_coherence as nc
 from neural_coherence._measure.moments import Moments
+from neural_coherence._measure.reducer import Reducer
 
 
 def layer_by_layer(model: nn.Sequential, inputs: torch.Tensor) -> np.ndarray:
     model.eval()
     return np.array([equation_1(model[: depth + 1](inputs)) for depth in range(len(model))])
+
+
+def reduced(layers: list[torch.Tensor], batch_size: int, groups: int = 0) -> np.ndarray:
+    reducer = Reducer([one.shape[1] for one in layers], batch_size, torch.float32, torch.device("cpu"))
+    moments = Moments(reducer, len(layers[0]), groups)
+    for batch in moments.batches():
+        for index, activations in enumerate(layers):
+            reducer.add(index, activations[batch.start : batch.stop])
+    return moments.result()["moments"]
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -23,22 +33,21 @@ def test_moments_equal_the_dense_equation(seed):
     count, width, batch = (int(2 ** random.uniform(0, top)) for top in (8, 9, 7))
     scale, offset = 10 ** random.uniform(-6, 6), random.choice([0, 1, 100])
     activations = torch.tensor((random.standard_t(3, (count, width)) + offset) * scale, dtype=torch.float32)
-    moments = Moments(1, count, groups=seed % 7)
-    for part in activations.split(batch):
-        moments.add(0, part)
-        moments.end_batch()
-    assert_moments(moments.result()["moments"][0], equation_1(activations), 1e-5)
+    layers = [
+        activations,
+        activations[:, :1],
+        -2 * activations,
+        activations[:, 1:] if width > 1 else activations,
+    ]
+    assert_moments(reduced(layers, batch, groups=seed % 7), [equation_1(one) for one in layers], 1e-5)
 
 
 @pytest.mark.parametrize("width", [3 * 224 * 224 * 8, 1_000_003])  # the second is prime
 def test_a_very_wide_layer_does_not_drift(width):
     activations = rows(2, width) + 3
-    moments = Moments(1, 2)
-    moments.add(0, activations)
-    moments.end_batch()
     h = activations.double()
     expected = [h.mean(), h.mean(0).square().mean(), h.square().mean()]
-    np.testing.assert_allclose(moments.result()["moments"][0, :3], expected, rtol=1e-5)
+    np.testing.assert_allclose(reduced([activations], 2)[0, :3], expected, rtol=1e-5)
 
 
 @pytest.mark.parametrize("count", [1, 2, 5, 21, 3000])

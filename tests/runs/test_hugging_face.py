@@ -147,7 +147,6 @@ def test_from_pretrained_loads_what_is_written(trained, tmp_path):
 def test_a_listed_weight_file_stands_for_its_folder(trained):
     run = open_run([next(trained.folder.glob(f"checkpoint-{step}/*.safetensors")) for step in (4, 12)])
     assert run.checkpoints == open_run(trained.folder).checkpoints[::2]
-    assert not run.reads_in_background
 
 
 def test_shards_of_a_model_from_outside_transformers(tmp_path):

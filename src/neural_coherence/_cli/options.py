@@ -54,6 +54,8 @@ class Measuring:
     """Examples in a forward pass. It never changes the result."""
     device: str | None = None
     """Such as cpu or cuda:1. By default CUDA if present."""
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    """Of the forward pass. auto is bfloat16 for a large model on hardware that is built for it."""
     trust_pickle: bool = False
     """Allow full unpickling, which can run code from the checkpoints."""
 
@@ -66,7 +68,7 @@ class Measuring:
         from neural_coherence._measure.sweep import measure
 
         given = self.reading() | self.recording() | narrowing
-        given.update(source_score=self.scores, device=self.device, store=store)
+        given.update(source_score=self.scores, device=self.device, precision=self.precision, store=store)
         with progress_bar("Measuring checkpoints") as progress:
             attempt = partial(measure, self.model, run, progress=progress, **given)
             try:

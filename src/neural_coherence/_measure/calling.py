@@ -5,6 +5,7 @@ import random
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -21,21 +22,32 @@ IDS, MASK = "input_ids", "attention_mask"
 NAMES_FOR_IDS = ("x", "ids", "idx", "input", "src", "text", "tokens", "token_ids")  # in hand-written models
 
 
+@dataclass(frozen=True)
 class Caller:
-    """Calls the model on its own device and in its own precision, the same way every time."""
+    """Calls the model on its own device, the same way every time."""
 
-    def __init__(self, model: nn.Module, forward: Forward | None) -> None:
-        self.model = model
-        self.forward = forward or _usual_forward
+    model: nn.Module
+    forward: Forward
+    channels_last: bool = False
+    autocast: bool = False  # to bfloat16; without it the model runs in its own precision
 
     @property
     def device(self) -> torch.device:
         return next((tensor.device for tensor in self.model.parameters()), torch.device("cpu"))
 
+    @property
+    def dtype(self) -> torch.dtype:
+        return next((p.dtype for p in self.model.parameters() if p.is_floating_point()), torch.float32)
+
     def place(self, batch: Batch) -> Batch:
-        dtype = next((p.dtype for p in self.model.parameters() if p.is_floating_point()), torch.float32)
-        device = self.device
-        return map_tensors(batch, lambda x: x.to(device, dtype if x.is_floating_point() else None))
+        device, dtype = self.device, self.dtype
+
+        def placed(tensor: Tensor) -> Tensor:
+            tensor = tensor.to(device, dtype if tensor.is_floating_point() else None)
+            is_images = self.channels_last and tensor.ndim == 4
+            return tensor.contiguous(memory_format=torch.channels_last) if is_images else tensor
+
+        return map_tensors(batch, placed)
 
     def __call__(self, batch: Batch, role: str, seed: int = 0) -> object:
         """Only inside `evaluating`, which restores the generators that this seeds."""
@@ -45,7 +57,9 @@ class Caller:
         if (device := self.device).type == "cuda":
             torch.cuda.default_generators[device.index].manual_seed(seed)
         try:
-            return self.forward(self.model, batch)
+            # Without its cache, which would hold half the model's size again.
+            with torch.autocast(device.type, torch.bfloat16, self.autocast, cache_enabled=False):
+                return self.forward(self.model, batch)
         except (CoherenceError, torch.OutOfMemoryError):
             raise
         except Exception as error:
@@ -71,17 +85,16 @@ class Caller:
             # The fused attention path skips the submodules and hands out nested tensors.
             stack.callback(torch.backends.mha.set_fastpath_enabled, torch.backends.mha.get_fastpath_enabled())
             torch.backends.mha.set_fastpath_enabled(False)
-            stack.enter_context(kept_modes(self.model))
-            _set_modes(self.model, dict.fromkeys(self.model.modules(), False))
+            _set_modes(self.model, dict.fromkeys(stack.enter_context(kept_modes(self.model)), False))
             yield
 
 
 @contextmanager
-def kept_modes(model: nn.Module) -> Iterator[None]:
+def kept_modes(model: nn.Module) -> Iterator[Mapping[nn.Module, bool]]:
     """Restore each module's own train flag, and drop what the model has cached meanwhile."""
     flags = {module: module.training for module in model.modules()}
     try:
-        yield
+        yield flags
     finally:
         _set_modes(model, flags)
 
@@ -148,7 +161,7 @@ def describe(batch: Batch) -> str:
     return str(list(batch.shape[1:]))
 
 
-def _usual_forward(model: nn.Module, batch: Batch) -> object:
+def usual_forward(model: nn.Module, batch: Batch) -> object:
     network = _network_of(model)
     arguments, inputs = _arguments(network, batch)
     config: Any = getattr(network, "config", None)

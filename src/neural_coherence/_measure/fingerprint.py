@@ -26,15 +26,12 @@ def weights_digest(state: Mapping[str, object]) -> str:
 
 def check_finite(state: Mapping[str, object]) -> None:
     """NaN only: a mask in a buffer may well hold infinities."""
-    for key, value in state.items():
-        # A sum is one fast pass; only when it is NaN need the values themselves be looked at.
-        if (
-            isinstance(value, Tensor)
-            and value.is_floating_point()
-            and value.sum().isnan()
-            and value.isnan().any()
-        ):
-            raise CheckpointError(f"NaN in its weights ({key})")
+    floats = {k: v for k, v in state.items() if isinstance(v, Tensor) and v.is_floating_point() and v.numel()}
+    # The norm is one fast call; only when it is NaN need the values themselves be looked at.
+    if nn.utils.get_total_norm(floats.values()).isnan():
+        for key, value in floats.items():
+            if value.isnan().any():
+                raise CheckpointError(f"NaN in its weights ({key})")
 
 
 def computation_digest(model: nn.Module, forward: object) -> str:

@@ -30,14 +30,15 @@ class Layout:
         return output.view(count, -1, *output.shape[1:])
 
     def flatten(self, output: Tensor, count: int, mask: Tensor | None) -> Tensor:
-        """[example, D], in float32 or better, since squares overflow in half precision."""
-        values = self.split(output if output.element_size() >= 4 else output.float(), count)
+        """[example, D]"""
         if mask is not None and self.token_axes:
+            output = self.split(output, count)
             for axis in reversed(self.token_axes):
-                values = _mean_of_real_tokens(values, axis, mask)
-        elif self.order:
-            values = values.permute(self.order)
-        return values.reshape(count, -1)
+                output = _mean_of_real_tokens(output, axis, mask)
+        elif self.order or self.batch_axis or self.interleaved:
+            output = self.split(output, count)
+            output = output.permute(self.order) if self.order else output
+        return output.reshape(count, -1)
 
 
 def first_tensor(output: object) -> Tensor | None:
@@ -54,9 +55,11 @@ def first_tensor(output: object) -> Tensor | None:
 
 
 def _mean_of_real_tokens(values: Tensor, axis: int, mask: Tensor) -> Tensor:
-    values = values.movedim(axis, 1)
+    values = (values if values.element_size() >= 4 else values.float()).movedim(axis, 1)
     count, length = values.shape[:2]
     if length != mask.shape[1]:  # the model has resampled the sequence
         mask = mask[:, torch.arange(length, device=mask.device) * mask.shape[1] // length]
     weights = (mask / mask.sum(1, keepdim=True)).to(values)
-    return (weights[:, None] @ values.reshape(count, length, -1)).view(count, *values.shape[2:])
+    # With `out`, the autocast that the model runs under does not round the mean.
+    mean = torch.bmm(weights[:, None], values.reshape(count, length, -1), out=values.new_empty(0))
+    return mean.view(count, *values.shape[2:])

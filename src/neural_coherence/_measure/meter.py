@@ -10,10 +10,19 @@ import torch
 from torch import nn
 
 from neural_coherence._errors import CoherenceError
-from neural_coherence._measure.calling import Caller, Forward, logits_of, real_tokens, unwrapped
+from neural_coherence._measure.calling import (
+    Caller,
+    Forward,
+    logits_of,
+    real_tokens,
+    unwrapped,
+    usual_forward,
+)
 from neural_coherence._measure.fingerprint import computation_digest, digest
 from neural_coherence._measure.inputs import Inputs, role_of
 from neural_coherence._measure.labels import as_indices, output_indices
+from neural_coherence._measure.reducer import Reducer
+from neural_coherence._measure.shortcuts import Precision, check_precision, with_channels_last, with_precision
 from neural_coherence._measure.survey import survey
 from neural_coherence._measure.taps import KEPT_WIDTH, Taps
 from neural_coherence._methods.rule import Head, Rule
@@ -46,6 +55,7 @@ class Meter:
         max_source: The source's moments come from a fixed sample of this many examples. By default
             a source of up to 64 is used whole, and of a larger one 16.
         groups: The target examples are kept apart in this many groups, for resampling.
+        precision: As for `measure`. By default the model is called exactly as it is.
         config_places: Folders or hub names that hold the run's preprocessing.
         **preprocessing: `preprocess`, `image_size`, `mean`, `std`, `text_column`, for raw examples.
     """
@@ -64,17 +74,24 @@ class Meter:
         batch_size: int | None = None,
         max_source: int | None = None,
         groups: int = 20,
+        precision: Precision | None = None,
         config_places: Sequence[str] = (),
         **preprocessing: Any,
     ) -> None:
         _check_at_least(batch_size=(batch_size, 1), max_source=(max_source, 2), groups=(groups, 1))
-        self._caller = Caller(unwrapped(model), forward)
+        check_precision(precision or "auto")
+        self._caller = Caller(unwrapped(model), forward or usual_forward)
         self._higher_is_better, self._groups = higher_is_better, groups
         prepare = Preprocessing(self._caller.model, config_places, **preprocessing)
         self._inputs = Inputs(source, target, targets, prepare, max_source)
         self._source, self._targets = self._inputs.source, self._inputs.targets
         with self._caller.evaluating():
+            pair = self._source.batch([0, 1])
+            if precision:
+                self._caller = with_channels_last(self._caller, pair)
+            # Before any rounding, which would hide whether padding reaches the real tokens.
             self._survey = survey(self._caller, self._source, _patterns(include), _patterns(exclude))
+            self._caller = with_precision(self._caller, pair, precision or "float32")
         self._batch_size = 1 if self._survey.unbatchable else batch_size or self._suitable_batch_size()
         if _uses_batch_statistics(self._caller.model):
             # Then the batch is part of the result, so source and target get batches of one size.
@@ -82,6 +99,15 @@ class Meter:
             self._source = self._source.sample(len(self._source) // self._batch_size * self._batch_size)
         self._indices = output_indices(self._caller.model, self._source, self._survey.classes)
         self._taps_source = True
+        self._reducer: Reducer | None = None
+
+    @property
+    def model(self) -> nn.Module:
+        return self._caller.model
+
+    @property
+    def device(self) -> torch.device:
+        return self._caller.device
 
     @property
     def layers(self) -> tuple[str, ...]:
@@ -103,6 +129,8 @@ class Meter:
                 arrays |= {f"{key}/{name}": array for name, array in self._within_memory(taps).items()}
             if with_accuracy and self._scored is not None:
                 arrays[ACCURACY] = self._within_memory(partial(self._accuracy, *self._scored))
+        if self.device.type != "cpu":  # a training needs that memory, and there it is cheap to get again
+            self._reducer = None
         return arrays
 
     def header(self) -> Header:
@@ -114,11 +142,14 @@ class Meter:
         notes = [note for examples in (self._source, *self._targets.values()) for note in examples.notes]
         if self._taps_source and self._source.total > len(self._source):
             notes.append(f"Source moments: {len(self._source)} of its {self._source.total:,} examples.")
+        if self._caller.autocast:
+            notes.append("Measured in bfloat16. Set precision to float32 to turn that off.")
         return Header(
             layers=self.layers,
             source=described(self._source),
             targets={name: described(examples) for name, examples in self._targets.items()},
             higher_is_better=self._higher_is_better,
+            precision=str(torch.bfloat16 if self._caller.autocast else self._caller.dtype).split(".")[1],
             notes=tuple(dict.fromkeys(notes)),
         )
 
@@ -130,6 +161,7 @@ class Meter:
             computation_digest(self._caller.model, self._caller.forward),
             sorted({str(parameter.dtype) for parameter in self._caller.model.parameters()}),
             (self.layers, self._groups, self._taps_source and self._source.digest),
+            (self._caller.channels_last, self._caller.autocast),
             {name: examples.digest for name, examples in self._targets.items()},
             scored and (scored[0].digest, scored[1]),
         )
@@ -144,7 +176,11 @@ class Meter:
         return (examples, labels) if labels and are_outputs else None
 
     def _tap(self, examples: Examples, role: str, groups: int) -> Arrays:
-        return Taps(self._caller, self._survey, examples, role, groups).read(self._batch_size)
+        size = min(self._batch_size, max(map(len, (self._source, *self._targets.values()))))
+        needed = size, self._caller.dtype, self.device  # a trainer may move the model between records
+        if self._reducer is None or self._reducer.built_for != needed:
+            self._reducer = Reducer([layer.width for layer in self._survey.layers], *needed)
+        return Taps(self._caller, self._survey, examples, role, groups).read(self._reducer)
 
     def _accuracy(self, examples: Examples, labels: list[int]) -> np.ndarray:
         predictions = []
@@ -165,7 +201,7 @@ class Meter:
             except torch.OutOfMemoryError as error:
                 if self._batch_size == 1:
                     raise CoherenceError("The device has no memory for even one example.") from error
-                self._batch_size //= 2
+                self._batch_size, self._reducer = self._batch_size // 2, None
 
     def _suitable_batch_size(self) -> int:
         values = self._survey.largest

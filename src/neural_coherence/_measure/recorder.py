@@ -71,7 +71,9 @@ class Recorder(Meter):
         with resharding(self._sharded):
             super().__init__(model, **options)
         examples = [one.digest for one in (self._source, *self._targets.values())]
-        self._setup = digest(self.layers, self._groups, list(self._targets), examples, self._score)
+        self._setup = digest(
+            self.layers, self._groups, list(self._targets), examples, self._score, self._caller.autocast
+        )
         if self._sharded and not self._ranks.agree((self._setup, self._batch_size)):
             raise CoherenceError("Under FSDP, every rank needs the same source and target examples.")
         self._rehearse()

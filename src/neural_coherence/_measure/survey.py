@@ -34,6 +34,7 @@ class Layer:
     name: str
     call: Call
     layout: Layout
+    width: int  # D: an example's values, after the mean over tokens
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,9 @@ def survey(caller: Caller, examples: Examples, include: Sequence[str], exclude: 
     token_axes = _token_finder(caller, names, batch(2), pair)
     found: dict[Call, Layout] = {}
     entered: list[tuple[int, dict[int, int]]] = []
+    widths: dict[Call, int] = {}
     differing: list[Call] = []
+    mask = real_tokens(three := batch(3))
 
     def enter(inputs: Sequence[object]) -> None:
         entered.append((len(found), {_storage(x): x._version for x in inputs if _is_plain(x)}))
@@ -71,17 +74,18 @@ def survey(caller: Caller, examples: Examples, include: Sequence[str], exclude: 
             return
         if (layout := _layout(pair[call], output)) is not None:
             found[call] = replace(layout, token_axes=token_axes(call, layout))
+            widths[call] = found[call].flatten(output, 3, mask).shape[1]
             if not _copies_agree(layout, output):
                 differing.append(call)
 
-    logits = logits_of(_watch(caller, names, batch(3), leave, enter), 3)
+    logits = logits_of(_watch(caller, names, three, leave, enter), 3)
     if not found:
         raise CoherenceError(
             "No layer of the model fired. A traced or scripted model hides its layers: pass the "
             "original torch.nn.Module. With forward=, check that it calls the model."
         )
     return Survey(
-        layers=_chosen(_named(found, names), include, exclude),
+        layers=_chosen(_named(found, widths, names), include, exclude),
         head=next((call for call in reversed(found) if hasattr(call[0], "out_features")), None),
         classes=None if logits is None else _classes(caller.model, found, logits.shape[1]),
         largest=max(pair[call].numel() for call in found) // 2,
@@ -207,7 +211,7 @@ def _padding_leaks(
 
         def note(call: Call, output: Tensor | None) -> None:
             if output is not None and call in found:
-                vectors[call] = found[call].flatten(output, 2, real_tokens(batch))[0].clone()
+                vectors[call] = found[call].flatten(output, 2, real_tokens(batch))[0].float().clone()
 
         _watch(caller, names, batch, note)
         return vectors
@@ -259,11 +263,11 @@ def _storage(tensor: Tensor) -> int:
     return int(tensor.untyped_storage()._cdata)
 
 
-def _named(found: dict[Call, Layout], names: dict[nn.Module, str]) -> list[Layer]:
+def _named(found: dict[Call, Layout], widths: dict[Call, int], names: dict[nn.Module, str]) -> list[Layer]:
     """Later calls of a module are `name#2`, `name#3`."""
     return [
-        Layer(names[module] + (f"#{before + 1}" if before else ""), (module, before), layout)
-        for (module, before), layout in found.items()
+        Layer(names[call[0]] + (f"#{call[1] + 1}" if call[1] else ""), call, layout, widths[call])
+        for call, layout in found.items()
     ]
 
 

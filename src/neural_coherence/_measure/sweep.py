@@ -1,34 +1,30 @@
 """Measure saved weights, one checkpoint after another."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, field, replace
-from functools import cache, partial
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal
 
-import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from neural_coherence._errors import CheckpointError, CoherenceError
-from neural_coherence._measure.fingerprint import check_finite, digest, weights_digest
-from neural_coherence._measure.meter import Meter
+from neural_coherence._measure.job import WEIGHTS, Job, Reading
 from neural_coherence._measure.models import borrowed, meter_for, model_for
+from neural_coherence._measure.shortcuts import Precision, check_precision
 from neural_coherence._methods import RULES
 from neural_coherence._methods.rule import Head
 from neural_coherence._readers.runs import Checkpoint, Run, open_run
 from neural_coherence._selection import check_choices
-from neural_coherence._store import Arrays, Entry, Header, Origin, Store
+from neural_coherence._store import Entry, Header, Origin, Store
 from neural_coherence._trajectories import Trajectories
 
 AnyPath = str | PathLike[str]
 Progress = Callable[[int, int], None]
 MIN_CHECKPOINTS = 2
-WEIGHTS = "weights_digest"  # kept beside the numbers, so that duplicates show without a second fetch
 
 
 def measure(
@@ -45,6 +41,7 @@ def measure(
     only_for: str | None = None,
     head: Head = "reuse",
     device: str | torch.device | None = None,
+    precision: Precision = "auto",
     trust_pickle: bool = False,
     progress: Progress | None = None,
     **options: Any,
@@ -68,12 +65,15 @@ def measure(
         only_for: A rule's name, to measure no more than it reads with this `head`. For "auto" on a
             classifier that is the target alone, and several times faster.
         device: Where to run. By default where the model is; one that is built here uses CUDA if present.
+        precision: Of the forward pass. "auto" is bfloat16 for a large model on hardware that is built
+            for it, and otherwise "float32".
         trust_pickle: Allow full unpickling, which can run code from the files.
         progress: Called as `progress(done, total)`.
         **options: `targets` (several, by name), `include`, `exclude`, `forward`, `batch_size`,
             `max_source`, `groups`, `preprocess`, `image_size`, `mean`, `std` and `text_column`.
     """
     check_choices(only_for or "auto", head)
+    check_precision(precision)
     table = source_score if isinstance(source_score, str | PathLike) else None
     run = open_run(
         checkpoints,
@@ -91,8 +91,8 @@ def measure(
     with ExitStack() as stack:
         stored = stack.enter_context(closing(Store(Path(store)))) if store is not None else None
         built = model_for(run, model)
-        network = stack.enter_context(borrowed(built.model, device, is_users=isinstance(model, nn.Module)))
-        meter = meter_for(run, built, options | {"source": source, "target": target})
+        stack.enter_context(borrowed(built.model, device, is_users=isinstance(model, nn.Module)))
+        meter = meter_for(run, built, options | {"source": source, "target": target, "precision": precision})
         if only_for is not None:
             meter.narrow_to(RULES[only_for], head)
         header = meter.header()
@@ -103,89 +103,49 @@ def measure(
             skipped=skipped,
             origin=Origin(run.weights == "EMA", str(checkpoints) if run.checkpoints[0].revision else None),
         )
-        return _Sweep(run, network, meter, stored).run(header, progress or (lambda done, total: None))
+        job = Job(run, meter, stored.keys() if stored else ())
+        readings = stack.enter_context(closing(job.readings(run.checkpoints)))
+        return _collect(run, readings, header, stored, progress or (lambda done, total: None))
 
 
-@dataclass(frozen=True)
-class _Weights:
-    key: str  # under which the store holds their numbers
-    state: Mapping[str, Tensor] = field(default_factory=dict)  # not fetched for a stored hub revision
-    digest: str = ""
+def _collect(
+    run: Run,
+    readings: Iterable[Reading | CheckpointError],
+    header: Header,
+    store: Store | None,
+    progress: Progress,
+) -> Trajectories:
+    """Each checkpoint's numbers go to the store as they come."""
+    entries: list[Entry] = []
+    first_with: dict[bytes, Checkpoint] = {}
+    total, left_out = len(run.checkpoints), []
+    progress(0, total)
+    for done, (checkpoint, reading) in enumerate(zip(run.checkpoints, readings, strict=True), start=1):
+        if isinstance(reading, CheckpointError):
+            left_out.append(f"{checkpoint.path}: {reading}")
+        else:
+            entry = _entry(checkpoint, reading, store)
+            if (first := first_with.setdefault(entry.arrays[WEIGHTS].tobytes(), checkpoint)) is checkpoint:
+                entries.append(entry)
+                if store and reading.arrays:
+                    store.write(replace(header, expected=total, left_out=tuple(left_out)), entries)
+            else:
+                left_out.append(f"{checkpoint.path}: the same weights as {first.path}")
+        progress(done, total)
+    if message := shortage(len(entries), run, left_out):
+        raise CoherenceError(message)
+    header = replace(header, left_out=tuple(left_out))
+    if store:
+        store.write(header, entries)
+    return Trajectories.from_entries(header, entries)
 
 
-class _Sweep:
-    def __init__(self, run: Run, model: nn.Module, meter: Meter, store: Store | None) -> None:
-        self._run, self._model, self._meter, self._store = run, model, meter, store
-        self._with_accuracy = all(one.score is None for one in run.checkpoints)
-        self._setup = meter.fingerprint(self._with_accuracy)
-        self._stored = store.keys() if store else set()
-        self._first_with: dict[bytes, Checkpoint] = {}
-        self._base_digest = cache(self._digest_of_rest)
-
-    def run(self, header: Header, progress: Progress) -> Trajectories:
-        entries: list[Entry] = []
-        total, left_out = len(self._run.checkpoints), []
-        progress(0, total)
-        with ThreadPoolExecutor(1) as reader:
-            for done, (checkpoint, fetch) in enumerate(self._one_ahead(reader), start=1):
-                try:
-                    entries.append(self._entry(checkpoint, fetch()))
-                except CheckpointError as error:
-                    left_out.append(f"{checkpoint.path}: {error}")
-                else:
-                    if self._store and entries[-1].key not in self._stored:
-                        self._store.write(replace(header, expected=total, left_out=tuple(left_out)), entries)
-                progress(done, total)
-        if message := shortage(len(entries), self._run, left_out):
-            raise CoherenceError(message)
-        header = replace(header, left_out=tuple(left_out))
-        if self._store:
-            self._store.write(header, entries)
-        return Trajectories.from_entries(header, entries)
-
-    def _one_ahead(self, reader: ThreadPoolExecutor) -> Iterator[tuple[Checkpoint, Callable[[], _Weights]]]:
-        """Each checkpoint with a way to get its weights. The next one is read while this one computes."""
-        checkpoints = self._run.checkpoints
-        coming: dict[int, Future[_Weights]] = {}
-
-        def fetch(position: int) -> _Weights:
-            try:
-                return coming.pop(position).result() if coming else self._read(checkpoints[position])
-            finally:
-                if self._run.reads_in_background and position + 1 < len(checkpoints):
-                    coming[position + 1] = reader.submit(self._read, checkpoints[position + 1])
-
-        return ((checkpoint, partial(fetch, position)) for position, checkpoint in enumerate(checkpoints))
-
-    def _read(self, checkpoint: Checkpoint) -> _Weights:
-        if checkpoint.revision and (key := digest(self._setup, checkpoint.revision)) in self._stored:
-            return _Weights(key)
-        state = self._run.read(checkpoint, self._model)
-        check_finite(state)
-        content = weights_digest(state)
-        if checkpoint.revision:
-            return _Weights(key, state, content)
-        return _Weights(digest(self._setup, content, self._base_digest(frozenset(state))), state, content)
-
-    def _digest_of_rest(self, loaded: frozenset[str]) -> str:
-        """An adapter's numbers also depend on the base model's weights, which no checkpoint holds."""
-        return weights_digest({key: v for key, v in self._model.state_dict().items() if key not in loaded})
-
-    def _entry(self, checkpoint: Checkpoint, weights: _Weights) -> Entry:
-        key = weights.key
-        arrays = self._store.reading(key) if self._store and key in self._stored else self._measure(weights)
-        first = self._first_with.setdefault(arrays[WEIGHTS].tobytes(), checkpoint)
-        if first is not checkpoint:
-            raise CheckpointError(f"the same weights as {first.path}")
-        # Absolute, since a stored result is read from anywhere.
-        path = checkpoint.path if checkpoint.revision else str(Path(checkpoint.path).absolute())
-        return Entry(checkpoint.step, path, checkpoint.score, arrays, key)
-
-    def _measure(self, weights: _Weights) -> Arrays:
-        # `Run.read` has matched the keys strictly; an adapter's are a subset on purpose.
-        self._model.load_state_dict(weights.state, strict=False)
-        arrays = self._meter.read(self._with_accuracy)
-        return arrays | {WEIGHTS: np.frombuffer(bytes.fromhex(weights.digest), np.uint8)}
+def _entry(checkpoint: Checkpoint, reading: Reading, store: Store | None) -> Entry:
+    arrays = store.reading(reading.key) if store and not reading.arrays else reading.arrays
+    assert arrays is not None
+    # Absolute, since a stored result is read from anywhere.
+    path = checkpoint.path if checkpoint.revision else str(Path(checkpoint.path).absolute())
+    return Entry(checkpoint.step, path, checkpoint.score, arrays, reading.key)
 
 
 def _use_scores(run: Run, scores: Sequence[float] | Mapping[int, float], higher_is_better: bool) -> None:

@@ -1,6 +1,7 @@
 """Hooks on the surveyed layers: one set of examples in, one reading out."""
 
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack
+from functools import partial
 
 import numpy as np
 import torch
@@ -10,6 +11,7 @@ from neural_coherence._errors import CheckpointError, CoherenceError
 from neural_coherence._measure.calling import Caller, as_rows, logits_of, real_tokens
 from neural_coherence._measure.layout import first_tensor
 from neural_coherence._measure.moments import Moments
+from neural_coherence._measure.reducer import Reducer
 from neural_coherence._measure.survey import Survey
 from neural_coherence._readers.examples import Examples
 from neural_coherence._store import Arrays
@@ -23,7 +25,7 @@ class Taps:
 
     def __init__(self, caller: Caller, survey: Survey, examples: Examples, role: str, groups: int) -> None:
         self._caller, self._survey, self._examples, self._role = caller, survey, examples, role
-        self._moments = Moments(len(survey.layers), len(examples), groups)
+        self._groups = groups
         # Rules read these of targets only, which are the examples kept in groups.
         wanted = {"logits": groups and survey.classes, "features": groups}
         self._kept: dict[str, list[Tensor]] = {name: [] for name, is_wanted in wanted.items() if is_wanted}
@@ -32,14 +34,16 @@ class Taps:
         self._rows = range(0)
         self._mask: Tensor | None = None
 
-    def read(self, batch_size: int) -> Arrays:
+    def read(self, reducer: Reducer) -> Arrays:
+        moments = Moments(reducer, len(self._examples), self._groups)
+        tap = partial(self._tap, reducer)
         head = [self._survey.head] if self._survey.head else []
         with ExitStack() as hooks:
             for module in {module for module, _ in (*self._index, *head)}:
-                hooks.enter_context(module.register_forward_hook(self._tap))
-            for start in range(0, len(self._examples), batch_size):
-                self._run(range(start, min(start + batch_size, len(self._examples))))
-        arrays = self._moments.result()
+                hooks.enter_context(module.register_forward_hook(tap))
+            for rows in moments.batches():
+                self._run(rows)
+        arrays = moments.result()
         for name, batches in self._kept.items():
             # Rows must line up with the examples, which they do not if the width follows the padding.
             is_whole = sum(map(len, batches)) >= min(len(self._examples), KEPT_EXAMPLES)
@@ -61,9 +65,8 @@ class Taps:
             module, calls_before = layer.call
             if self._calls.get(module, 0) <= calls_before:
                 raise self._unsteady(layer.name, "it did not run")
-        self._moments.end_batch()
 
-    def _tap(self, module: nn.Module, inputs: tuple[object, ...], output: object) -> None:
+    def _tap(self, reducer: Reducer, module: nn.Module, inputs: tuple[object, ...], output: object) -> None:
         call = module, self._calls.get(module, 0)
         self._calls[module] = call[1] + 1
         if call == self._survey.head:
@@ -74,11 +77,8 @@ class Taps:
         layer, tensor = self._survey.layers[index], first_tensor(output)
         if tensor is None or tensor.shape[layer.layout.batch_axis] % len(self._rows):
             raise self._unsteady(layer.name, "its output no longer follows the batch")
-        # Accelerate turns autocast on inside the model's forward, where it would round our sums too.
-        kind = tensor.device.type
         try:
-            with torch.autocast(kind, enabled=False) if torch.is_autocast_enabled(kind) else nullcontext():
-                self._moments.add(index, layer.layout.flatten(tensor, len(self._rows), self._mask))
+            reducer.add(index, layer.layout.flatten(tensor, len(self._rows), self._mask))
         except CoherenceError as error:
             raise self._unsteady(layer.name, str(error)) from None
 

@@ -16,14 +16,14 @@ from neural_coherence._errors import CoherenceError
 
 from .discovery import Series, from_folder, from_list, homes_of
 from .hub import SCHEME, Hub, HubRun
-from .records import BuiltModel, Checkpoint, Skipped
+from .records import BuiltModel, Checkpoint, Fetched, Skipped
 from .run import Run
 from .saved import FOLDER_WEIGHTS
 from .score_tables import read_user_scores
 from .scores import Scoring, WeightsChoice, choose_scores
 from .trainers import Trainer, trainer_of
 
-__all__ = ["BuiltModel", "Checkpoint", "Run", "Skipped", "open_run"]
+__all__ = ["BuiltModel", "Checkpoint", "Fetched", "Run", "Skipped", "open_run"]
 
 AnyPath = str | PathLike[str]
 

@@ -106,17 +106,18 @@ class Hub(Trainer):
 
 
 class HubRun(Run):
+    is_local = False
+
     def __init__(self, hub: Hub, scoring: Scoring, trust_pickle: bool) -> None:
         super().__init__(hub.series, hub, scoring, trust_pickle)
         self.checkpoints = tuple(
             replace(checkpoint, path=address, revision=commit)
             for checkpoint, address, commit in zip(self.checkpoints, hub.addresses, hub.commits, strict=True)
         )
-        self.reads_in_background = False
         self._hub = hub
 
     @contextmanager
-    def _fetch(self, checkpoint: Checkpoint) -> Iterator[Path]:
+    def _on_disk(self, checkpoint: Checkpoint) -> Iterator[Path]:
         with self._hub.fetch(str(checkpoint.revision)) as folder:
             yield folder
 

@@ -1,10 +1,10 @@
 """The small values that a run hands out."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 
 
 @dataclass(frozen=True)
@@ -19,6 +19,18 @@ class Checkpoint:
 class Skipped:
     path: str
     reason: str
+
+
+@dataclass(frozen=True)
+class Fetched:
+    """One checkpoint's tensors, in memory."""
+
+    tensors: Mapping[str, Tensor]
+    convert: Callable[[Mapping[str, Tensor]], dict[str, Tensor]] | None = None  # if they are not the model's
+
+    def state(self) -> dict[str, Tensor]:
+        """Not while the model computes: converting may change torch's default dtype and generator."""
+        return (self.convert or dict)(self.tensors)
 
 
 @dataclass(frozen=True)

@@ -13,9 +13,10 @@ from torch import Tensor, nn
 from neural_coherence._errors import CheckpointError, CoherenceError
 
 from .discovery import Series
+from .files import Allocate, fresh_bytes
 from .formats import StateDict, format_of
 from .models import Shapes, from_spec
-from .records import BuiltModel, Checkpoint
+from .records import BuiltModel, Checkpoint, Fetched
 from .saved import FOLDER_WEIGHTS, open_checkpoint
 from .scores import Scoring
 from .trainers import Trainer
@@ -38,6 +39,8 @@ COMPANIONS = (
 
 
 class Run:
+    is_local = True
+
     def __init__(self, series: Series, trainer: Trainer, scoring: Scoring, trust_pickle: bool) -> None:
         self.trainer = trainer.name
         self.keep_more = trainer.keep_more
@@ -51,8 +54,6 @@ class Run:
         self.higher_is_better = scoring.higher_is_better
         self.weights = "EMA" if scoring.ema else "raw"
         self.notes = (*series.notes, *scoring.notes)
-        # Folders go through from_pretrained, which changes torch's default dtype while it runs.
-        self.reads_in_background = not any(one.path.is_dir() for one in series.saved)
         self._trainer = trainer
         self._trust_pickle = trust_pickle
 
@@ -71,8 +72,12 @@ class Run:
         `model` is left unchanged. Raises `CheckpointError` if this one checkpoint is unusable, and
         `CoherenceError` if its weights do not fit the model.
         """
-        with self._fetch(checkpoint) as path, open_checkpoint(path, self._trust_pickle) as files:
-            return format_of(path, model)(files, self.weights == "EMA").read(model)
+        return self.fetch(checkpoint, model).state()
+
+    def fetch(self, checkpoint: Checkpoint, model: nn.Module, allocate: Allocate = fresh_bytes) -> Fetched:
+        """The slow half of `read`, which may run in a thread while the model computes."""
+        with self._on_disk(checkpoint) as path, open_checkpoint(path, self._trust_pickle) as files:
+            return format_of(path, model)(files, self.weights == "EMA").fetch(model, allocate)
 
     def write(self, state: Mapping[str, Tensor], like: Checkpoint, model: nn.Module, out: Path) -> None:
         """Save `state`, keyed as `read` returns it, as a checkpoint of the same kind as `like`."""
@@ -82,7 +87,7 @@ class Run:
             with tempfile.TemporaryDirectory(prefix=f".{out.name}.", dir=out.parent) as scratch:
                 draft = Path(scratch) / "draft"
                 draft.mkdir()
-                with self._fetch(like) as path, open_checkpoint(path, self._trust_pickle) as files:
+                with self._on_disk(like) as path, open_checkpoint(path, self._trust_pickle) as files:
                     kind = format_of(path, model)
                     kind(files, self.weights == "EMA").write(state, model, draft)
                     if path.is_dir():
@@ -97,8 +102,7 @@ class Run:
             raise CoherenceError(f"Cannot write {out}: {error.strerror or error}.") from error
 
     @contextmanager
-    def _fetch(self, checkpoint: Checkpoint) -> Iterator[Path]:
-        """The checkpoint on the local disk."""
+    def _on_disk(self, checkpoint: Checkpoint) -> Iterator[Path]:
         yield Path(checkpoint.path)
 
     def _shapes(self) -> Shapes:

@@ -5,11 +5,11 @@ omegaconf), its allowlist is global to the process, and it reads the optimiser's
 tensor becomes a note of where its bytes lie, and every other class becomes an inert dictionary.
 """
 
-import math
 import pickle
 import struct
 from collections import OrderedDict
 from collections.abc import Callable, Iterable
+from operator import mul
 from typing import IO, Any, NamedTuple
 
 import torch
@@ -45,9 +45,7 @@ class Stored(NamedTuple):
     @property
     def span(self) -> int:
         """How many elements lie from its first to its last."""
-        if math.prod(self.shape) == 0:
-            return 0
-        return 1 + sum((size - 1) * step for size, step in zip(self.shape, self.stride, strict=True))
+        return 0 if 0 in self.shape else 1 + sum(map(mul, self.shape, self.stride)) - sum(self.stride)
 
 
 class Inert(dict[Any, Any]):
@@ -81,9 +79,11 @@ class Inert(dict[Any, Any]):
 def _tensor(storage: Any, offset: Any, shape: Any, stride: Any, *rest: Any) -> Stored:
     key, dtype = storage
     # Types newer than the storage classes (float8, uint16) are named after the other arguments.
-    dtype = next((value for value in rest if isinstance(value, torch.dtype)), dtype)
+    if len(rest) > 2 and isinstance(rest[2], torch.dtype):
+        dtype = rest[2]
     stored = Stored(key, dtype, int(offset), tuple(map(int, shape)), tuple(map(int, stride)))
-    if not isinstance(dtype, torch.dtype) or min(stored.offset, 0, *stored.shape, *stored.stride) < 0:
+    is_valid = isinstance(dtype, torch.dtype) and len(shape) == len(stride)
+    if not is_valid or min(stored.offset, 0, *stored.shape, *stored.stride) < 0:
         raise pickle.UnpicklingError("a tensor's description is invalid")
     return stored
 

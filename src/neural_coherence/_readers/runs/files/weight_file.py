@@ -3,7 +3,7 @@
 import io
 import os
 import shutil
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
@@ -17,6 +17,12 @@ from .containers import INCOMPLETE, NeedsTrustError, read_index
 from .nesting import find_weights
 from .pickles import Stored
 
+Allocate = Callable[[int], Tensor]  # so many bytes, on the CPU
+
+
+def fresh_bytes(size: int) -> Tensor:
+    return torch.empty(size, dtype=torch.uint8, device="cpu")
+
 
 class WeightFile:
     def __init__(self, file: IO[bytes]) -> None:
@@ -28,9 +34,16 @@ class WeightFile:
         except (AttributeError, KeyError, TypeError, RecursionError) as error:
             raise CheckpointError(INCOMPLETE) from error
 
-    def read(self, stored: Stored) -> Tensor:
-        """A contiguous CPU tensor that owns its memory."""
-        return _view(self._read_bytes(stored), stored).contiguous()
+    def read(self, stored: Stored, allocate: Allocate = fresh_bytes) -> Tensor:
+        """A contiguous CPU tensor that does not depend on the file."""
+        data = allocate(stored.span * stored.dtype.itemsize)
+        self._file.seek(self._start(stored))
+        try:
+            if self._file.readinto(data.numpy().data) != data.numel():
+                raise CheckpointError(INCOMPLETE)
+        except OSError as error:
+            raise CheckpointError(f"the file cannot be read: {error.strerror}") from error
+        return _view(data, stored).contiguous()
 
     def write_copy(self, out: Path, replacements: Iterable[tuple[Stored, Tensor]]) -> None:
         """Every other byte stays as it is, so whatever loads this file loads the copy."""
@@ -40,7 +53,7 @@ class WeightFile:
             changed = set()
             for stored, tensor in replacements:
                 # Read first: a strided tensor's span may hold another tensor's values.
-                data, start = _empty_span(stored), self._start(stored)
+                data, start = fresh_bytes(stored.span * stored.dtype.itemsize), self._start(stored)
                 copy.seek(start)
                 copy.readinto(data.numpy().data)
                 _view(data, stored).copy_(tensor.detach().reshape(stored.shape))
@@ -49,22 +62,12 @@ class WeightFile:
                 changed.add(stored.storage)
             self._index.reseal(copy, changed)
 
-    def _read_bytes(self, stored: Stored) -> Tensor:
-        self._file.seek(self._start(stored))
-        data = _empty_span(stored)
-        try:
-            if self._file.readinto(data.numpy().data) != len(data):
-                raise CheckpointError(INCOMPLETE)
-        except OSError as error:
-            raise CheckpointError(f"the file cannot be read: {error.strerror}") from error
-        return data
-
     def _start(self, stored: Stored) -> int:
         try:
             place = self._index.locate(stored.storage)
         except Exception as error:  # as when the index was parsed
             raise CheckpointError(INCOMPLETE) from error
-        if stored.span and (stored.offset + stored.span) * stored.dtype.itemsize > len(place):
+        if (span := stored.span) and (stored.offset + span) * stored.dtype.itemsize > len(place):
             raise CheckpointError(INCOMPLETE)
         return place.start + stored.offset * stored.dtype.itemsize
 
@@ -92,10 +95,6 @@ def open_weight_file(path: Path, trust_pickle: bool = False) -> Iterator[WeightF
         after = os.fstat(file.fileno())
         if (before.st_size, before.st_mtime_ns) != (after.st_size, after.st_mtime_ns):
             raise CheckpointError("the file was written to while it was being read")
-
-
-def _empty_span(stored: Stored) -> Tensor:
-    return torch.empty(stored.span * stored.dtype.itemsize, dtype=torch.uint8, device="cpu")
 
 
 def _view(data: Tensor, stored: Stored) -> Tensor:

@@ -6,6 +6,7 @@ Saving renames keys, splits fused experts and drops tied weights. Only `from_pre
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,8 @@ from torch import Tensor, nn
 
 from neural_coherence._errors import CoherenceError, require
 
+from ..files import Allocate, fresh_bytes
+from ..records import Fetched
 from .keys import mismatch, shape_fault
 from .state_dict import StateDict
 
@@ -27,52 +30,53 @@ def is_transformers_model(model: nn.Module) -> bool:
 
 
 class Pretrained(StateDict):
-    def read(self, model: nn.Module) -> dict[str, Tensor]:
-        state: dict[str, Tensor] = self._load_twin(model).state_dict()
-        own = model.state_dict()
-        # The user may have changed the model since it was made from its config.
-        faults = (
-            [key for key in own if key not in state],
-            [key for key in state if key not in own],
-            [
-                shape_fault(k, state[k].shape, t.shape)
-                for k, t in own.items()
-                if state.get(k, t).shape != t.shape
-            ],
-        )
-        if any(faults):
-            raise mismatch(*faults)
-        return {key: state[key] for key in own}
+    def fetch(self, model: nn.Module, allocate: Allocate = fresh_bytes) -> Fetched:
+        tensors = {key: file.read(stored, allocate) for key, (file, stored) in self.stored.items()}
+        return Fetched(tensors, partial(_as_state, model))
 
     def write(self, state: Mapping[str, Tensor], model: nn.Module, folder: Path) -> None:
-        twin = self._load_twin(model)
+        twin = _twin(model, self.fetch(model).tensors)
         twin.load_state_dict(state)
         with quiet_transformers():
             twin.save_pretrained(folder)
 
-    def _load_twin(self, model: Any) -> Any:
-        """A second model of the same class, made of this checkpoint's tensors without copying them."""
-        tensors = {key: file.read(stored) for key, (file, stored) in self.stored.items()}
-        with quiet_transformers(), torch.random.fork_rng(devices=[]):
-            try:
-                twin, report = type(model).from_pretrained(
-                    None,
-                    config=model.config,
-                    state_dict=tensors,
-                    dtype=model.dtype,
-                    ignore_mismatched_sizes=True,  # so that they are reported below, with the rest
-                    output_loading_info=True,
-                    use_kernels=False,
-                    **_constructor_options(model),
-                )
-            except (RuntimeError, TypeError, ValueError) as error:
-                raise CoherenceError(
-                    f"{type(model).__name__}.from_pretrained cannot load the weights: {error}"
-                ) from error
-        misshapen = [shape_fault(*fault) for fault in sorted(report["mismatched_keys"])]
-        if report["missing_keys"] or report["unexpected_keys"] or misshapen:
-            raise mismatch(sorted(report["missing_keys"]), sorted(report["unexpected_keys"]), misshapen)
-        return twin
+
+def _as_state(model: nn.Module, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    state: dict[str, Tensor] = _twin(model, tensors).state_dict()
+    own = model.state_dict()
+    # The user may have changed the model since it was made from its config.
+    faults = (
+        [key for key in own if key not in state],
+        [key for key in state if key not in own],
+        [shape_fault(k, state[k].shape, t.shape) for k, t in own.items() if state.get(k, t).shape != t.shape],
+    )
+    if any(faults):
+        raise mismatch(*faults)
+    return {key: state[key] for key in own}
+
+
+def _twin(model: Any, tensors: Mapping[str, Tensor]) -> Any:
+    """A second model of the same class, made of a checkpoint's tensors without copying them."""
+    with quiet_transformers(), torch.random.fork_rng(devices=[]):
+        try:
+            twin, report = type(model).from_pretrained(
+                None,
+                config=model.config,
+                state_dict=dict(tensors),
+                dtype=model.dtype,
+                ignore_mismatched_sizes=True,  # so that they are reported below, with the rest
+                output_loading_info=True,
+                use_kernels=False,
+                **_constructor_options(model),
+            )
+        except (RuntimeError, TypeError, ValueError) as error:
+            raise CoherenceError(
+                f"{type(model).__name__}.from_pretrained cannot load the weights: {error}"
+            ) from error
+    misshapen = [shape_fault(*fault) for fault in sorted(report["mismatched_keys"])]
+    if report["missing_keys"] or report["unexpected_keys"] or misshapen:
+        raise mismatch(sorted(report["missing_keys"]), sorted(report["unexpected_keys"]), misshapen)
+    return twin
 
 
 def _constructor_options(model: nn.Module) -> dict[str, bool]:

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import torch
@@ -11,7 +11,8 @@ from torch import Tensor, nn
 
 from neural_coherence._errors import CoherenceError
 
-from ..files import WeightFile
+from ..files import Allocate, WeightFile, fresh_bytes
+from ..records import Fetched
 from .keys import match_keys, tensors_of
 
 
@@ -25,10 +26,11 @@ class StateDict:
         }
         self.shapes = {key: stored.shape for key, (_, stored) in self.stored.items()}
 
-    def read(self, model: nn.Module) -> dict[str, Tensor]:
-        keys, own = self.match(self.shapes, model), tensors_of(model)
-        read_once = cache(WeightFile.read)  # tied weights stay one tensor
-        return {key: _shaped_like(read_once(*self.stored[source]), own[key]) for key, source in keys.items()}
+    def fetch(self, model: nn.Module, allocate: Allocate = fresh_bytes) -> Fetched:
+        own = tensors_of(model)
+        read_once = cache(partial(WeightFile.read, allocate=allocate))  # tied weights stay one tensor
+        keys = self.match(self.shapes, model).items()
+        return Fetched({key: _shaped_like(read_once(*self.stored[source]), own[key]) for key, source in keys})
 
     def write(self, state: Mapping[str, Tensor], model: nn.Module, folder: Path) -> None:
         """Copy the files into `folder`, with `state` in the place of their weights."""
