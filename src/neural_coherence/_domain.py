@@ -9,8 +9,10 @@ from functools import cached_property
 
 import numpy as np
 
+from neural_coherence._display.text import counted
 from neural_coherence._errors import CoherenceError
 
+MOMENTS = ("m1", "m2", "m3", "m4")
 RECORDED = ("moments", "logits", "features", "group_sums", "group_gram")  # anew at each checkpoint
 
 
@@ -29,6 +31,13 @@ class Domain:
     @property
     def groups(self) -> int:
         return 0 if self.group_sums is None else int(self.group_sums.shape[2])
+
+    @property
+    def size(self) -> str:
+        """How many examples these are, in words."""
+        if self.count is None:
+            return "moments of an unknown number of examples"
+        return counted(self.count, "example" if self.labels is None else "labelled example")
 
     def moments_at(self, count: int | None) -> np.ndarray:
         """The moments of `count` such examples, averaged over every way to choose them.

@@ -10,6 +10,9 @@ from typing import Any, get_args
 
 import numpy as np
 
+from neural_coherence._display.table import Table
+from neural_coherence._display.text import Facts, as_html, as_text, counted
+from neural_coherence._display.text import printable as printable
 from neural_coherence._errors import CoherenceError, UndefinedRuleError
 from neural_coherence._methods import RULES
 from neural_coherence._methods.rule import Head, Verdict, averaged_count
@@ -79,6 +82,11 @@ class Selection:
         """The rule's score of each checkpoint; higher is better."""
         return self._verdict.scores
 
+    @property
+    def evidence(self) -> str:
+        """What a rule with several ways went by, in words. Empty for the other rules."""
+        return self._verdict.evidence
+
     @cached_property
     def ranking(self) -> tuple[int, ...]:
         """Indices of all checkpoints, best first."""
@@ -136,7 +144,7 @@ class Selection:
             "target": self.run.targets[0],
             "source_val": self._checkpoint(self.run.source_best),
             "ranking": [self._checkpoint(index) for index in self.ranking],
-            "evidence": self._verdict.evidence or None,
+            "evidence": self.evidence or None,
             "layers": self.layers,
             "stability": self.stability,
             "warnings": list(self.warnings),
@@ -144,19 +152,35 @@ class Selection:
             "skipped": list(self.run.header.skipped),
         }
 
+    def to_table(self) -> Table:
+        """A row for each checkpoint, in training order. `rank` is 1 for the pick."""
+        indices = range(len(self.run))
+        rows = [self._checkpoint(index) for index in indices]
+        return Table(
+            {column: [row[column] for row in rows] for column in ("step", "path", "source_score", "score")},
+            rank=(np.argsort(self.ranking) + 1).tolist(),
+            resampled=[self.resampled.count(index) if self.resampled else None for index in indices],
+        )
+
     def __repr__(self) -> str:
         return f"Selection(method={self.method!r}, step={self.step}, path={self.path!r})"
 
     def __str__(self) -> str:
+        return as_text(self._facts())
+
+    def _repr_html_(self) -> str:
+        return as_html(self._facts())
+
+    def _facts(self) -> Facts:
         run, name, count = self.run, self.run.targets[0], self.run.target_domain.count
-        examples = f" from {count} target example{'s' * (count != 1)}" if count else ""
+        examples = f" from {counted(count, 'target example')}" if count else ""
         drivers = [f"{layer} ({share:.0%})" for layer, share in self.layers.items()]
         held = self.resampled.count(self.index)
-        rows = [
+        return [
             ("Target", name * (name != TARGET)),
             ("Pick", self._described(self.index)),
             ("Rule", f"{self.method},{examples or ' from moments'}, among {len(run)} checkpoints"),
-            ("Evidence", self._verdict.evidence),
+            ("Evidence", self.evidence),
             ("Source val", "the same" if self.index == run.source_best else self._described(run.source_best)),
             ("Ranking", "steps " + _first([str(run.steps[index]) for index in self.ranking])),
             ("Layers", _first(drivers, 3)),
@@ -168,7 +192,6 @@ class Selection:
             *(("Skipped", line) for line in run.header.skipped[:SHOWN]),
             *(("Warning", warning) for warning in self.warnings),
         ]
-        return "\n".join(f"{label:<11}{printable(text)}" for label, text in rows if text)
 
     def _doubts(self) -> Iterator[str]:
         run = self.run
@@ -208,11 +231,6 @@ class Selection:
         if one["source_score"] is not None:
             facts += f", {self.run.header.metric or 'source score'} {one['source_score']:.4g}"
         return f"{one['path']}  ({facts})" if one["path"] else facts
-
-
-def printable(text: str) -> str:
-    """A file or layer name must not steer the terminal."""
-    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
 
 
 def halves_of(count: int) -> list[Sequence[int]]:

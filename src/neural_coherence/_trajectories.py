@@ -1,5 +1,6 @@
 """The measurements of one run (Eq. 2): all that a rule sees."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -11,7 +12,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from neural_coherence import _store
-from neural_coherence._domain import RECORDED, Domain
+from neural_coherence._display.table import Table
+from neural_coherence._display.text import as_html, one_line
+from neural_coherence._domain import MOMENTS, RECORDED, Domain
 from neural_coherence._errors import CoherenceError
 from neural_coherence._store import Arrays, Entry, ExampleSet, Header
 
@@ -60,10 +63,15 @@ class Trajectories:
         """[checkpoint, layer, 4]"""
         return self.target_domain.moments
 
+    @property
+    def has_source(self) -> bool:
+        """False after a sweep with `only_for` that left out the source's moments."""
+        return bool(self.source_domain.moments.size)
+
     @cached_property
     def source(self) -> np.ndarray:
         """[checkpoint, layer, 4], for as many source examples as the target has."""
-        if not self.source_domain.moments.size:
+        if not self.has_source:
             raise CoherenceError("This sweep left out the source's moments. Measure again without only_for.")
         return self.source_domain.moments_at(self.target_domain.count)
 
@@ -97,8 +105,36 @@ class Trajectories:
     def __repr__(self) -> str:
         return (
             f"Trajectories({len(self)} checkpoints, steps {self.steps[0]} to {self.steps[-1]}, "
-            f"{len(self.layers)} layers, targets: {', '.join(self.targets)})"
+            f"{len(self.layers)} layers, targets: {one_line(', '.join(self.targets))})"
         )
+
+    def _repr_html_(self) -> str:
+        best = self.source_best
+        score = "none"
+        if self.source_score is not None:
+            score = f"{self.header.metric or 'best'} {self.source_score[best]:.4g} at step {self.steps[best]}"
+        return as_html(
+            [
+                ("Checkpoints", f"{len(self)}, steps {self.steps[0]} to {self.steps[-1]}"),
+                ("Layers", f"{len(self.layers)}, {self.layers[0]} to {self.layers[-1]}"),
+                ("Source score", score),
+                ("Source", self.source_domain.size if self.has_source else "not measured"),
+                *(("Target", f"{name}: {one.size}") for name, one in self.target_domains.items()),
+                *(("Note", note) for note in self.header.notes),
+            ]
+        )
+
+    def to_table(self) -> Table:
+        """A row for each target, domain, checkpoint and layer, with the four moments of Eq. 1.
+
+        The source is listed under each target, since its m2 is for as many examples as that target has.
+        """
+        domains = (SOURCE, TARGET) if self.has_source else (TARGET,)
+        moments = np.array([[getattr(self[name], domain) for domain in domains] for name in self.targets])
+        axes = {"target": self.targets, "domain": domains, "step": self.steps.tolist(), "layer": self.layers}
+        keys = zip(*itertools.product(*axes.values()), strict=True)
+        values = moments.reshape(-1, len(MOMENTS)).T.tolist()
+        return Table(zip((*axes, *MOMENTS), (*map(list, keys), *values), strict=True))
 
     def subset(self, examples: Sequence[int]) -> "Trajectories":
         """The run as if only these target examples had been measured. See `Domain.subset`."""

@@ -9,7 +9,8 @@ import numpy as np
 
 from neural_coherence._datasets.evidence import TargetEvidence
 from neural_coherence._datasets.rules import RULES, Pair, Tournament, best_share
-from neural_coherence._selection import printable
+from neural_coherence._display.table import Table
+from neural_coherence._display.text import Facts, as_html, as_text, counted
 from neural_coherence._trajectories import TARGET
 
 WEAK = 0.75  # a pick that holds in fewer resamples than this is called weak
@@ -30,7 +31,7 @@ class DatasetSelection:
     method: str
     ranking: tuple[str, ...]  # best first; in a tournament, the later a candidate lost, the higher it is
     _pairs: Sequence[Pair]
-    _evidence: TargetEvidence
+    evidence: TargetEvidence  # the measurements that the rule was given
 
     @property
     def name(self) -> str:
@@ -39,7 +40,7 @@ class DatasetSelection:
     @cached_property
     def comparisons(self) -> tuple[Comparison, ...]:
         """The winner against each other candidate, or a tournament's rounds in their order."""
-        margins = RULES[self.method].margins(self._evidence, self._pairs)
+        margins = RULES[self.method].margins(self.evidence, self._pairs)
         shares = self._held.mean(0).tolist() if len(self._held) else [None] * len(margins)
         rows = zip(self._pairs, margins, shares, strict=True)
         return tuple(Comparison(*pair, margin, share) for pair, margin, share in rows)
@@ -54,25 +55,31 @@ class DatasetSelection:
         return float(self._held[:, won].all(1).mean()) if len(self._held) else None
 
     @cached_property
+    def resampled(self) -> np.ndarray:
+        """[half, comparison]: the margins from each of up to 20 halves of the target examples."""
+        margins = [RULES[self.method].margins(half, self._pairs) for half in self.evidence.halves()]
+        return np.reshape(margins, (-1, len(self._pairs)))
+
+    @cached_property
     def mixture(self) -> dict[str, float]:
         """An estimate of the best mixture of the first two. It takes no further training."""
-        share = best_share(self._evidence, *self.ranking[:2])
+        share = best_share(self.evidence, *self.ranking[:2])
         return {self.ranking[0]: share, self.ranking[1]: 1 - share}
 
     @property
     def trials(self) -> tuple[str, ...]:
         """The mixtures whose models the ranking rests on."""
-        return tuple(map(str, sorted(self._evidence.readings)))
+        return tuple(map(str, sorted(self.evidence.readings)))
 
     @property
     def left_out(self) -> dict[str, str]:
         """The mixtures whose trainings failed, and why."""
-        return {str(mixture): why for mixture, why in self._evidence.trials.failed.items()}
+        return {str(mixture): why for mixture, why in self.evidence.trials.failed.items()}
 
     @property
     def notes(self) -> tuple[str, ...]:
         """What was assumed about the examples."""
-        trials = self._evidence.trials.done.values()
+        trials = self.evidence.trials.done.values()
         return tuple(dict.fromkeys(note for trial in trials for note in trial.header.notes))
 
     @property
@@ -84,7 +91,7 @@ class DatasetSelection:
         return {
             "name": self.name,
             "method": self.method,
-            "target": self._evidence.target,
+            "target": self.evidence.target,
             "ranking": list(self.ranking),
             "comparisons": [asdict(comparison) for comparison in self.comparisons],
             "stability": self.stability,
@@ -95,13 +102,31 @@ class DatasetSelection:
             "notes": list(self.notes),
         }
 
+    def to_table(self) -> Table:
+        """A row for each candidate, best first, with the comparison that it lost."""
+        lost = {one.loser: one for one in self.comparisons}
+        columns = {"lost_to": "winner", "margin": "margin", "stability": "stability"}
+        return Table(
+            name=list(self.ranking),
+            rank=list(range(1, len(self.ranking) + 1)),
+            **{
+                column: [None, *(getattr(lost[name], field) for name in self.ranking[1:])]
+                for column, field in columns.items()
+            },
+        )
+
     def __repr__(self) -> str:
         return f"DatasetSelection(method={self.method!r}, ranking={self.ranking!r})"
 
     def __str__(self) -> str:
-        target, count = self._evidence.target, self._evidence.count
-        examples = f"{count} target example{'s' * (count != 1)}"
-        rows = [
+        return as_text(self._facts())
+
+    def _repr_html_(self) -> str:
+        return as_html(self._facts())
+
+    def _facts(self) -> Facts:
+        target, examples = self.evidence.target, counted(self.evidence.count or 0, "target example")
+        return [
             ("Target", target * (target != TARGET)),
             ("Pick", self.name),
             ("Rule", f"{self.method}, from {examples} and {len(self.trials)} models"),
@@ -111,14 +136,11 @@ class DatasetSelection:
             *(("Note", note) for note in self.notes),
             *(("Warning", warning) for warning in self.warnings),
         ]
-        return "\n".join(f"{label:<11}{printable(text)}" for label, text in rows if text)
 
-    @cached_property
+    @property
     def _held(self) -> np.ndarray:
         """[half, comparison]: whether it has the same winner there."""
-        return (
-            np.array([RULES[self.method].margins(half, self._pairs) for half in self._evidence.halves()]) > 0
-        )
+        return self.resampled > 0
 
     def _doubts(self) -> Iterator[str]:
         if tied := [one.loser for one in self.comparisons if one.winner == self.name and not one.margin]:
@@ -132,7 +154,7 @@ class DatasetSelection:
             )
         if isinstance(RULES[self.method], Tournament):
             for pair in self._pairs:
-                if len(self._evidence.line(*pair)) == 2:
+                if len(self.evidence.line(*pair)) == 2:
                     yield f"No mixture of {' and '.join(pair)} has a model, so their line is only its ends."
 
 
