@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from neural_coherence._measure.average import average
     from neural_coherence._measure.recorder import Recorder
     from neural_coherence._measure.sweep import measure
+    from neural_coherence._report.entry import figures, report
 
 __all__ = [
     "CheckpointError",
@@ -27,29 +28,33 @@ __all__ = [
     "Trajectories",
     "UndefinedRuleError",
     "average",
+    "figures",
     "load",
     "measure",
+    "report",
     "select_checkpoint",
     "select_dataset",
 ]
 
-# These import torch, which takes seconds; selecting from a stored result does without it.
-_NEED_TORCH = {
+# These import torch or matplotlib, which is slow; selecting from a stored result does without both.
+_LAZY = {
     "average": "_measure.average",
     "DatasetSearch": "_datasets.search",
     "DatasetSelection": "_datasets.selection",
+    "figures": "_report.entry",
     "measure": "_measure.sweep",
     "MixedDataset": "_datasets.mixed",
     "Recorder": "_measure.recorder",
+    "report": "_report.entry",
     "select_dataset": "_datasets.search",
 }
 
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        if name not in _NEED_TORCH:
+        if name not in _LAZY:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(importlib.import_module(f"{__name__}.{_NEED_TORCH[name]}"), name)
+        return getattr(importlib.import_module(f"{__name__}.{_LAZY[name]}"), name)
 
     def __dir__() -> list[str]:
         return __all__

@@ -7,9 +7,9 @@ from importlib.metadata import version
 
 from cyclopts import App, CycloptsError, Parameter
 
-from neural_coherence._cli import demo, inspect, measure, select, select_data
+from neural_coherence._cli import demo, inspect, measure, report, select, select_data
+from neural_coherence._display.text import printable
 from neural_coherence._errors import CoherenceError
-from neural_coherence._selection import printable
 
 app = App(
     name="ncoh",
@@ -20,6 +20,7 @@ app = App(
 )
 app.command(select.select)
 app.command(select_data.select_data)
+app.command(report.report)
 app.command(measure.measure)
 app.command(inspect.inspect)
 app.command(demo.demo)

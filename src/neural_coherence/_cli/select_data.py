@@ -1,6 +1,5 @@
 """ncoh select-data"""
 
-import json
 import sys
 from contextlib import ExitStack, redirect_stdout
 from dataclasses import dataclass
@@ -11,7 +10,9 @@ from cyclopts import Parameter
 from platformdirs import user_cache_path
 from xxhash import xxh3_64_hexdigest
 
+from neural_coherence._cli.answer import Answer
 from neural_coherence._cli.options import Measuring, Several
+from neural_coherence._cli.report import Reporting
 from neural_coherence._datasets.rules import RULES
 from neural_coherence._errors import CoherenceError
 from neural_coherence._readers.scripts import imported
@@ -38,6 +39,7 @@ def select_data(
     method: Annotated[str, Parameter(help=f"The rule: {', '.join(RULES)}.")] = "auto",
     store: Path | None = None,
     as_json: Annotated[bool, Parameter(name="--json")] = False,
+    reporting: Reporting = Reporting(),  # noqa: B008 (frozen)
     options: Comparing = Comparing(),
 ) -> None:
     """Say which dataset to pre-train on.
@@ -53,6 +55,7 @@ def select_data(
         raise CoherenceError("Pass either --train FILE.py:function or --trained NAME=CHECKPOINT ...")
     if not options.target:
         raise CoherenceError("Pass --target: a few examples of the data that the model will meet.")
+    reporting.check()
     examples = _named(candidates, "a candidate")
     given = {key: value for key, value in options.recording().items() if key != "source"}
     given.update(model=options.model, device=options.device, trust_pickle=options.trust_pickle, store=store)
@@ -61,12 +64,10 @@ def select_data(
     with redirect_stdout(sys.stderr), ExitStack() as stack:  # a training's prints are not the result
         given |= _training(train, store, stack) if train else {"train": _named(trained, "--trained")}
         search = DatasetSearch(candidates=examples, **given)
-        picks = {name: search.select(method, target=name) for name in search.targets}
-    results = {name: pick.to_dict() for name, pick in picks.items()}
-    if as_json:
-        print(json.dumps(results[search.targets[0]] if len(picks) == 1 else {"targets": results}))
-    else:
-        print(*picks.values(), sep="\n\n")
+        answer = Answer({name: search.select(method, target=name) for name in search.targets})
+        checkpoint = None if train else next(iter(given["train"].values()))
+        reporting.write(answer, options, checkpoints=checkpoint, preprocess=given.get("preprocess"))
+    answer.print(as_json)
 
 
 def _named(arguments: tuple[str, ...], role: str) -> dict[str, Path]:

@@ -1,0 +1,31 @@
+"""What a command that selects prints."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from neural_coherence._display.text import as_text
+
+
+class Answer:
+    """The picks by target, then the files that were written for them."""
+
+    def __init__(self, picks: Mapping[str, Any]) -> None:
+        self.picks = picks
+        self._lines: list[tuple[str, str]] = []
+        self._values: dict[str, object] = {}
+
+    def add(self, key: str, text: str, value: object = None) -> None:
+        """`value` stands for `text` in JSON."""
+        self._lines.append((key.capitalize(), text))
+        self._values[key] = value or text
+
+    def print(self, as_json: bool) -> None:
+        if as_json:
+            results = {name: pick.to_dict() for name, pick in self.picks.items()}
+            found = results.popitem()[1] if len(results) == 1 else {"targets": results}
+            print(json.dumps(found | self._values))
+        else:
+            print(*self.picks.values(), sep="\n\n")
+            if self._lines:
+                print(as_text(self._lines))

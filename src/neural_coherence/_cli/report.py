@@ -1,0 +1,91 @@
+"""ncoh report, and what --report does on the other commands."""
+
+import sys
+from contextlib import redirect_stdout
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from cyclopts import Parameter
+
+from neural_coherence._cli.answer import Answer
+from neural_coherence._cli.options import Measuring
+from neural_coherence._cli.results import Method, is_stored, result_of
+from neural_coherence._errors import CoherenceError
+from neural_coherence._methods.rule import Head
+from neural_coherence._report import destination
+from neural_coherence._selection import check_choices, select_checkpoint
+
+ShowExamples = Annotated[
+    bool, Parameter(help="Put the target examples in the report, as the model saw them. They may be private.")
+]
+
+
+@Parameter(name="*", group="Report")
+@dataclass(frozen=True, kw_only=True)
+class Reporting:
+    report: Path | None = None
+    """Also write a page that explains the pick to this .html file."""
+    show_examples: ShowExamples = False
+
+    def check(self, is_stored: bool = False, is_named: bool = True) -> None:
+        """Before any long work."""
+        if self.report is not None:
+            destination.checked(self.report, is_named)
+        elif self.show_examples:
+            raise CoherenceError("--show-examples puts them in a report. Pass --report FILE.html too.")
+        if self.show_examples and is_stored:
+            raise CoherenceError(
+                "A stored result holds no examples. To show them, pass the run's folder with --source and "
+                "--target; with --store FILE, nothing in that result is measured again."
+            )
+
+    def write(self, answer: Answer, options: Measuring, **preparing: Any) -> None:
+        if self.report is None:
+            return
+        from neural_coherence._report.entry import report
+
+        shown = _examples(options) | preparing if self.show_examples else {}
+        with redirect_stdout(sys.stderr):  # a model's file may print
+            answer.add("report", str(report(answer.picks, self.report, **shown)))
+
+
+def report(
+    run: str,
+    /,
+    *,
+    out: Annotated[Path | None, Parameter(alias="-o")] = None,
+    method: Method = "auto",
+    head: Head = "reuse",
+    store: Path | None = None,
+    show_examples: ShowExamples = False,
+    options: Measuring = Measuring(),  # noqa: B008 (frozen)
+) -> None:
+    """Write one offline page that shows which checkpoint to ship, and why.
+
+    Args:
+        run: A result that `ncoh measure` stored, a run's folder, or hf://org/name.
+        out: The page's file. By default the run's name with .html, in the current folder.
+        head: Whether the model ships with its own head, or a new one is trained on its features.
+        store: Keep the measurements in this file.
+    """
+    check_choices(method, head)
+    default = Path(f"{Path(run).resolve().name.removesuffix('.ncoh')}.html")
+    reporting = Reporting(report=out or default, show_examples=show_examples)
+    reporting.check(is_stored(run, options), is_named=out is not None)
+    measured, names = result_of(run, options, store, None, head)
+    answer = Answer({name: select_checkpoint(measured, method, target=name, head=head) for name in names})
+    reporting.write(answer, options, checkpoints=run)
+    answer.print(as_json=False)
+
+
+def _examples(options: Measuring) -> dict[str, Any]:
+    """The arguments of `nc.report` that show the examples as these options measure them."""
+    recording = options.recording()
+    return {
+        "examples": recording["targets"],
+        "model": options.model,
+        "scores": options.scores,
+        **options.reading(),
+        **{name: recording[name] for name in ("image_size", "mean", "std", "text_column")},
+    }

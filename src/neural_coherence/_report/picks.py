@@ -1,0 +1,42 @@
+"""From what the user passed to the picks to explain."""
+
+from collections.abc import Mapping
+
+from neural_coherence._datasets.selection import DatasetSelection
+from neural_coherence._errors import CoherenceError
+from neural_coherence._methods.rule import Head
+from neural_coherence._selection import Selection, select_checkpoint
+from neural_coherence._trajectories import Trajectories
+
+Pick = Selection | DatasetSelection
+Result = Trajectories | Pick | Mapping[str, Pick]
+
+
+def picks_of(result: Result, method: str | None, target: str | None, head: Head | None) -> dict[str, Pick]:
+    """By the target's name."""
+    if isinstance(result, Trajectories):
+        return {
+            name: select_checkpoint(result, method or "auto", target=name, head=head or "reuse")
+            for name in (result.targets if target is None else [target])
+        }
+    picks = _by_name(result)
+    if method is not None or head is not None:
+        raise CoherenceError("This pick is made already. Pass method and head to the call that selects.")
+    if target is not None and target not in picks:
+        raise CoherenceError(f"There is no target {target!r}. These picks are for: {', '.join(picks)}.")
+    return picks if target is None else {target: picks[target]}
+
+
+def _by_name(result: object) -> dict[str, Pick]:
+    if isinstance(result, Selection):
+        return {result.run.targets[0]: result}
+    if isinstance(result, DatasetSelection):
+        return {result.evidence.target: result}
+    if isinstance(result, Mapping):
+        if {type(pick) for pick in result.values()} not in ({Selection}, {DatasetSelection}):
+            raise CoherenceError("A dict must hold picks of one kind, each under its target's name.")
+        return {str(name): pick for name, pick in result.items()}
+    raise CoherenceError(
+        "A report explains the result of nc.measure, nc.load, nc.select_checkpoint or nc.select_dataset, "
+        f"not a {type(result).__name__}."
+    )

@@ -1,0 +1,3 @@
+from core.conftest import isolated, ncoh
+
+__all__ = ["isolated", "ncoh"]
