@@ -5,23 +5,20 @@
 Replays the runs that the cache already holds, as a Recorder would have seen them. It trains nothing.
 """
 
-import argparse
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
 import neural_coherence as nc
 from neural_coherence._measure.stopping import waited
 
-from ..data import Catalog
-from . import plan
+from . import replay
 from .trials import SHOWN, draws, unlabelled
 from .workspace import Workspace
 
 PATIENCES = (1, 2, 3, 4, 5, 6, 8, 10)
-DRAWS, RESAMPLES = 5, 2000
+DRAWS = 5
 
 
 @dataclass(frozen=True)
@@ -34,18 +31,12 @@ class Trade:
     lost_interval: tuple[float, float]  # 95%, from resampling the runs
 
 
-def measured_runs(split: str, catalog: Catalog, cache: Path) -> list[Workspace]:
-    runs = (run for run in plan.standard() if run.split == split)
-    return [Workspace(run, catalog, cache) for run in runs if (cache / run.name / "pools.json").exists()]
-
-
 def trades(
     workspaces: Iterable[Workspace], method: str = "auto", patiences: Sequence[int] = PATIENCES
 ) -> list[Trade]:
     by_run = np.array([np.mean(list(_trials(one, method, patiences)), 0) for one in workspaces])
     saved, lost = by_run.mean(0).T
-    resampled = np.random.default_rng(0).choice(by_run[..., 1], (RESAMPLES, len(by_run))).mean(1)
-    intervals = map(tuple, np.percentile(resampled, [2.5, 97.5], 0).T.tolist())
+    intervals = map(tuple, replay.interval(by_run[..., 1]).T.tolist())
     return [Trade(*row) for row in zip(patiences, saved.tolist(), lost.tolist(), intervals, strict=True)]
 
 
@@ -78,17 +69,10 @@ def _stop(picks: Sequence[int], patience: int) -> int:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("data", type=Path, help="the folder of the benchmark's datasets")
-    parser.add_argument("cache", type=Path, help="the folder of its trained and measured runs")
-    parser.add_argument("--split", choices=("development", "test"), default="development")
+    parser = replay.parser(__doc__)
     parser.add_argument("--method", default="auto")
     arguments = parser.parse_args()
-    workspaces = measured_runs(arguments.split, Catalog(arguments.data), arguments.cache)
-    if not workspaces:
-        raise SystemExit(
-            f"{arguments.cache} holds no measured {arguments.split} run. Run the benchmark first."
-        )
+    workspaces = replay.measured_runs(arguments)
     print(f"{len(workspaces)} {arguments.split} runs, method {arguments.method}\n")
     print(table(trades(workspaces, arguments.method)))
 

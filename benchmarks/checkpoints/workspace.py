@@ -47,16 +47,24 @@ class Workspace:
 
     @cached_property
     def trajectories(self) -> nc.Trajectories:
+        return self.pools("float32")
+
+    def pools(self, precision: str) -> nc.Trajectories:
         """Each target's pool, recorded example by example, so that any draw is a `subset` of it."""
-        size = self.run.sizes.pool
+        size, name = self.run.sizes.pool, "pools" if precision == "float32" else f"pools-{precision}"
         return self.measured(
-            "pools", lambda: {one.name: self.family.pool(one)[:size] for one in self.run.targets}, groups=size
+            name,
+            lambda: {one.name: self.family.pool(one)[:size] for one in self.run.targets},
+            size,
+            precision,
         )
 
     def load(self, path: Path) -> None:
         self.family.model.load_state_dict(load_file(path))
 
-    def measured(self, name: str, targets: Callable[[], dict[str, Part]], groups: int) -> nc.Trajectories:
+    def measured(
+        self, name: str, targets: Callable[[], dict[str, Part]], groups: int, precision: str = "float32"
+    ) -> nc.Trajectories:
         store = self.folder / f"{name}.ncoh"
 
         def sweep() -> int:
@@ -68,6 +76,7 @@ class Workspace:
                 source_score=self.truth["accuracy"],
                 groups=groups,
                 store=store,
+                precision=precision,
             )
             return len(run)
 

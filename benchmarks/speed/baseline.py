@@ -7,8 +7,7 @@ import torch
 from torch import nn
 
 from ..checkpoints.networks import call
-
-Inputs = torch.Tensor | dict[str, torch.Tensor]
+from .cases import Inputs
 
 
 @torch.no_grad()
