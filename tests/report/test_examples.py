@@ -57,7 +57,7 @@ def test_an_unknown_normalisation_is_said_to_be_so():
 def test_examples_that_the_model_did_not_see_so_are_flagged():
     run = recorded(convolution(), photos(seed=1), photos(), image_size=4)
     text = worded(run, examples=photos(3)).text
-    assert "prepared its examples in another way" in text and "3 examples, but the pick rests on 5" in text
+    assert "prepared in another way" in text and "3 examples, but the pick rests on 5" in text
     assert worded(run, examples=photos(), image_size=4).thumbnails[0].shape == (4, 4, 3)
 
 

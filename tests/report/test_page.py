@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from core.small import network, rows, save_run
 from report.pages import AWKWARD, classifier_run, drawn, moments_run, worded
+from rules.synthetic import moments
 
 import neural_coherence as nc
 from neural_coherence._methods import RULES
@@ -40,6 +41,17 @@ def test_layers_are_evidence_only_where_the_rule_read_them(options, figure, role
     assert figure in page.figures and role in page.text
     assert ("agreement" in page.figures) == (not options)
     assert not ("context: the rule" in page.text and "mattered most" in page.text)
+
+
+def test_layers_get_no_credit_for_a_pick_that_the_source_made():
+    """The peak at step 20 is luck, so a new head does better at the end, in spite of the target."""
+    source = moments([0.5] * 8)
+    target = moments([[0.5] * 6] * 7 + [[0.51, 0.48, 0.5, 0.5, 0.5, 0.5]])
+    scores = [0.3, 0.91, 0.4, 0.6, 0.7, 0.8, 0.85, 0.9]
+    text = worded(moments_run(8, 6, source=source, target=target, source_score=scores), head="new").text
+    assert "Pick Step 80" in text and "the target counts against this one" in text
+    assert "the source score's trend counts for it" in text
+    assert "they did not decide" in text and "mattered most" not in text
 
 
 def test_every_rule_is_explained():

@@ -93,8 +93,8 @@ class Previewer:
             items, caption = [_numbers(one) for one in inputs], "The values that the model was given."
         positions = spread(examples.total, SHOWN)
         warnings = [
-            f"The measurement prepared its examples in another way than these: “{note}” "
-            "Pass the same model and preprocessing."
+            f"These were prepared in another way than the measured ones. Here: “{note}” "
+            "Pass the model and the preprocessing that the measurement had."
             for note in examples.notes
             if note.startswith(("Images", "Text", "Arrays")) and not _is_among(note, notes)
         ]

@@ -25,7 +25,7 @@ INK, MUTED, FAINT = "#1c2430", "#5b6675", "#dfe3e8"
 PICK_COLOUR, SOURCE_COLOUR, TARGET_COLOUR = "#0b7a63", "#5b6675", "#d9620f"
 RISING = ("#fff8f0", "#fbc488", "#ec8433", "#b8480a")
 WIDTH = 4.4  # inches
-MOMENT_TITLES = ("m1, mean", "m2, mean²", "m3, energy", "m4, co-activation")
+MOMENT_TITLES = ("m1, mean", "m2, shared energy", "m3, energy", "m4, co-activation")
 # A map has no more cells than a screen shows, and few colours. That bounds the page's size for any run.
 MAX_CELLS, LEVELS = 150, 11
 CJK_FONTS = ("Noto Sans CJK JP", "PingFang SC", "Hiragino Sans GB", "Microsoft YaHei", "WenQuanYi Zen Hei")

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from neural_coherence._measure.preview import Gallery
 
 DRAWN_TARGETS = 4  # any further one gets its first screen only, which bounds the page's size
+FONTS = "-apple-system, BlinkMacSystemFont, Segoe UI, Roboto, Arial, sans-serif"  # of text and plots alike
 LOSSLESS_SIDE = 64  # pixels
 
 
@@ -47,6 +48,7 @@ def render(chapters: Sequence[Chapter], galleries: Mapping[str, "Gallery"]) -> s
     with canvas.styled():
         return environment.get_template("page.html").render(
             opening=Markup(OPENING),
+            fonts=FONTS,
             chapters=chapters,
             galleries=galleries,
             drawn_targets=DRAWN_TARGETS,
@@ -63,7 +65,7 @@ def _drawn(plot: Plot) -> Picture:
     svg = re.sub(
         r'<path d="[^"]*"', lambda path: re.sub(r"(\.\d\d)\d+", r"\1", path[0]), svg
     )  # 0.01 pt will do
-    svg = svg.replace("</style>", "text{font-family:system-ui,sans-serif!important}</style>", 1)
+    svg = svg.replace("</style>", f"text{{font-family:{FONTS}!important}}</style>", 1)
     width, height = (round(100 * inches) for inches in figure.get_size_inches())
     return Picture(
         _address("svg+xml", svg.encode()), figure.get_suptitle().replace(r"\$", "$"), width, height

@@ -30,13 +30,28 @@ def basis_of(choice: Selection) -> Basis:
     return Basis.SPREAD if choice.method in ("auto", "retention") else Basis.DIVERGENCE
 
 
+def metric_of(choice: Selection) -> str:
+    """Its name, which must not be taken for a score on the target."""
+    metric = choice.run.header.metric or "score"
+    return metric if "source" in metric else f"source {metric}"
+
+
+def smooths_source(choice: Selection) -> bool:
+    return (choice.method, choice.head) == ("auto", "new")
+
+
+def layers_decided(choice: Selection, basis: Basis) -> bool:
+    """Not where the pick won on the source alone, whichever layers lean its way."""
+    return basis is Basis.DIVERGENCE or (basis is Basis.SPREAD and score_parts(choice)[1][choice.index] > 0)
+
+
 def score_parts(choice: Selection) -> tuple[np.ndarray, np.ndarray]:
     """[T] twice: what the source and the target add to a score of consensus or of spread.
 
     Both are 0 at source validation's pick.
     """
     run = choice.run
-    source = trend(run, SMOOTHING) if (choice.method, choice.head) == ("auto", "new") else standing(run)
+    source = trend(run, SMOOTHING) if smooths_source(choice) else standing(run)
     target = choice.scores - source
     return source - source[run.source_best], target - target[run.source_best]
 

@@ -7,7 +7,7 @@ import numpy as np
 from neural_coherence._display.text import Facts, counted
 from neural_coherence._methods import RULES
 from neural_coherence._report import confidence
-from neural_coherence._report.checkpoints.basis import Basis, basis_of, score_parts
+from neural_coherence._report.checkpoints.basis import Basis, basis_of, metric_of, score_parts, smooths_source
 from neural_coherence._report.checkpoints.sections import sections
 from neural_coherence._report.content import Card, Chapter
 from neural_coherence._selection import WEAK, Selection
@@ -18,6 +18,7 @@ _LIMIT = (
     "Accuracy on the target is unknown. On the library's benchmark the default rule gains little over source "
     "validation on average, and loses on some runs."
 )
+_NEW_HEAD_LIMIT = " Under a new head it shows no clear gain."
 _GOES_BY = {
     "retention": "the target's spread in the deep layers",
     "paper": "the step at which source and target part ways, averaged over the layers by how far they do",
@@ -40,7 +41,7 @@ def checkpoint_chapter(target: str, choice: Selection) -> Chapter:
         target=target,
         count=run.target_domain.count,
         cards=[_pick(choice), _usual(choice), _confidence(choice, basis)],
-        reasons=[" ".join(_reasons(choice, basis)), _LIMIT],
+        reasons=[" ".join(_reasons(choice, basis)), _LIMIT + _NEW_HEAD_LIMIT * (choice.head == "new")],
         warnings=_cut(choice.warnings),
         sections=list(sections(choice, basis)),
         settings=_settings(choice),
@@ -64,7 +65,7 @@ def _standing(choice: Selection, index: int) -> str:
     position = f"Checkpoint {index + 1} of {len(run)}"
     if run.source_score is None or not np.isfinite(run.source_score[index]):
         return f"{position}, with no source score."
-    return f"{position}, {run.header.metric or 'source score'} {run.source_score[index]:.4g}."
+    return f"{position}, {metric_of(choice)} {run.source_score[index]:.4g}."
 
 
 def _confidence(choice: Selection, basis: Basis) -> Card:
@@ -82,6 +83,7 @@ def _reasons(choice: Selection, basis: Basis) -> Iterator[str]:
     scored = run.source_score is not None
     usual = "source validation's pick" if scored else "the last checkpoint"
     prior = "the source score" if scored else "a preference for later checkpoints"
+    prior = "the source score's trend" if scored and smooths_source(choice) else prior
     goes_by = choice.evidence or _GOES_BY.get(choice.method, "its own score of the target")
     if basis is Basis.SOURCE:
         taken = "the last checkpoint" if choice.method == "last" or not scored else "the best source score"
@@ -96,11 +98,12 @@ def _reasons(choice: Selection, basis: Basis) -> Iterator[str]:
         if choice.index == run.source_best:
             yield f"No other checkpoint gains enough on the target to displace {usual}."
         else:
-            yield f"Compared with {usual}, the target {_stance(target)}, and {prior} {_stance(source)}."
+            sides = f"the target {_stance(target, 'this one')} and {prior} {_stance(source, 'it')}"
+            yield f"Compared with {usual}, {sides}."
 
 
-def _stance(points: float) -> str:
-    return f"counts {'for' if points > 0 else 'against'} this one ({points:+.2g})" if points else "is even"
+def _stance(points: float, pick: str) -> str:
+    return f"counts {'for' if points > 0 else 'against'} {pick} ({points:+.2g})" if points else "is even"
 
 
 def _settings(choice: Selection) -> Facts:

@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 
 from neural_coherence._report import canvas
 from neural_coherence._report.canvas import INK, MUTED, PICK_COLOUR, SOURCE_COLOUR, TARGET_COLOUR, label
+from neural_coherence._report.checkpoints.basis import metric_of
 from neural_coherence._report.checkpoints.timeline import Timeline
 
 HEIGHT = 3.3
@@ -19,7 +20,7 @@ def scores(time: Timeline) -> Figure:
     curves = [(f"score of the rule {choice.method} (higher is better)", choice.scores, PICK_COLOUR)]
     if run.source_score is not None:
         direction = "higher" if run.higher_is_better else "lower"
-        title = f"{label(run.header.metric or 'source score', 28)} ({direction} is better)"
+        title = f"{label(metric_of(choice), 32)} ({direction} is better)"
         curves.insert(0, (title, run.source_score, SOURCE_COLOUR))
     figure, grid = canvas.panel("Scores over training", HEIGHT, rows=len(curves))
     for axes, (title, values, colour) in zip(grid, curves, strict=True):

@@ -8,7 +8,13 @@ import numpy as np
 
 from neural_coherence._methods import paper
 from neural_coherence._report.checkpoints import layer_plots, score_plots
-from neural_coherence._report.checkpoints.basis import Basis, agreements, every_pick, score_parts
+from neural_coherence._report.checkpoints.basis import (
+    Basis,
+    agreements,
+    every_pick,
+    layers_decided,
+    score_parts,
+)
 from neural_coherence._report.checkpoints.courses import Courses
 from neural_coherence._report.checkpoints.timeline import Timeline
 from neural_coherence._report.confidence import why_no_halves
@@ -38,7 +44,7 @@ def sections(choice: Selection, basis: Basis) -> Iterator[Section]:
 
 def _training(time: Timeline) -> Section:
     choice = time.choice
-    scores = "The rule picks its highest score, which ranks checkpoints and is no estimate of accuracy."
+    scores = "The rule picks its highest score, which serves only to rank the checkpoints."
     if choice.run.source_score is None:
         scores += " There is no source score to draw."
     if left_out := int(np.isinf(choice.scores).sum()):
@@ -128,17 +134,17 @@ def _maps(time: Timeline, courses: Courses, basis: Basis) -> Section:
 
 
 def _layers(time: Timeline, courses: Courses, basis: Basis) -> Section:
-    run, shares = time.choice.run, time.choice.layers
+    run, shares, decided = time.choice.run, time.choice.layers, layers_decided(time.choice, basis)
     layers = [run.layers.index(name) for name in shares] or courses.least_coherent()
     if not layers:
         return Section("Single layers", "", [Missing("No layer moves on both the source and the target.")])
     if not shares:
         title, lead = "The least coherent layers", "Context: here source and target move least alike."
-    elif basis is Basis.CONSENSUS:
+    elif not decided:
         title = "The layers that differ most"
         lead = (
-            "Context, since the predictions decided: here the pick keeps the target's examples further "
-            "apart than the checkpoint at the dashed line does."
+            "Context, since they did not decide: here the pick keeps the target's examples further apart "
+            "than the dashed checkpoint does."
         )
     else:
         title, lead = "The layers that mattered most", "These speak most strongly for the pick."
@@ -146,9 +152,9 @@ def _layers(time: Timeline, courses: Courses, basis: Basis) -> Section:
     for place, layer in enumerate(layers[:SHOWN_LAYERS], 1):
         name = run.layers[layer]
         where = f"“{name}” is layer {layer + 1} of {len(run.layers)}."
-        if shares and basis is not Basis.CONSENSUS:
+        if shares and decided:
             where += f" It has {shares[name]:.0%} of the layers' say."
-        course = "The same, smoothed, as two paths: blue while they move together, red where they part."
+        course = "The same as two smoothed paths, the target's in bold: blue together, red where they part."
         plots += [
             Plot(f"moments-{place}", where, partial(layer_plots.moments, time, layer)),
             Plot(f"course-{place}", course, partial(layer_plots.course, time, courses, layer)),
