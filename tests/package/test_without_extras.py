@@ -78,10 +78,11 @@ def complaints(bare) -> dict[str, str]:
     return json.loads(bare.run("python", "-c", ATTEMPT, *NEEDS).stdout.splitlines()[-1])
 
 
-def test_the_command_selects_from_a_plain_folder(bare):
-    arguments = "select run --source source --target target --model network.py:build --json"
+def test_the_command_selects_from_a_plain_folder_and_reports(bare):
+    arguments = "select run --source source --target target --model network.py:build --json --report why.html"
     answer = json.loads(bare.run("ncoh", *arguments.split()).stdout)
     assert answer["path"] == str(bare.folder / "run/epoch-2.pt")
+    assert "epoch-2.pt" in (bare.folder / "why.html").read_text()
 
 
 def test_python_imports_every_module_and_selects_the_same(bare):
