@@ -101,8 +101,11 @@ def panel(title: str, height: float, rows: int = 1, columns: int = 1) -> tuple[F
 
 
 def legend(figure: Figure, entries: Sequence[tuple[Any, str]]) -> None:
-    """Given outright, since matplotlib would drop a name that starts with an underscore."""
-    figure.legend(*zip(*entries, strict=True), loc="outside lower center", ncols=len(entries))
+    """The names go in afterwards, since matplotlib 3.9 drops one that starts with an underscore."""
+    handles, names = zip(*entries, strict=True)
+    box = figure.legend(handles, ["name"] * len(names), loc="outside lower center", ncols=len(names))
+    for text, name in zip(box.get_texts(), names, strict=True):
+        text.set_text(name)
 
 
 def label(name: str, width: int) -> str:
