@@ -23,7 +23,7 @@ RULES, DRAWS = ("auto", "retention", "paper", "abe"), 100
 
 
 class Emulation(TorchDispatchMode):
-    """What bfloat16 hardware computes: sums in float32, rounded once. torch's own stand-in takes days."""
+    """What bfloat16 hardware computes: sums in float32, rounded once. torch's stand-in is far slower."""
 
     PRODUCTS = ("convolution", "mm", "addmm", "bmm", "baddbmm")
 

@@ -3,7 +3,7 @@
 Shapes, here and in the rules: T checkpoints, L layers, n examples, and the 4 moments of Eq. 1.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -60,19 +60,32 @@ class Domain:
         )
 
     def subset(self, groups: Sequence[int]) -> "Domain":
-        """As if only these groups had been measured.
+        return next(self.subsets([groups]))
+
+    def subsets(self, choices: Sequence[Sequence[int]]) -> Iterator["Domain"]:
+        """As if only these groups had been measured, for each choice of groups.
 
         m1, m3 and m4 are exact. So is m2 in layers of up to 1,024 features; in wider ones, the subset's
         share of the variance is estimated from that many.
         """
         if self.group_sums is None or self.group_gram is None or self.count is None:
             raise CoherenceError("These moments were not recorded by example, so they have no subsets.")
-        chosen = np.asarray(groups, dtype=int)
-        if not 0 < len(set(chosen) & set(range(self.groups))) == len(chosen):
+        is_chosen = np.array([self._mask(groups) for groups in choices])
+        # One matrix product serves all choices, and reads these large arrays once.
+        sums = np.tensordot(np.einsum("cg,ij->cigj", is_chosen, np.eye(4)), self.group_sums, ((2, 3), (2, 3)))
+        pairs = (is_chosen[:, :, None] & is_chosen[:, None]).astype(self.group_gram.dtype)
+        grams = np.tensordot(pairs, self.group_gram, ((1, 2), (2, 3)))
+        rows = (np.flatnonzero(mask[np.arange(self.count) % self.groups]) for mask in is_chosen)
+        return map(self._of_rows, rows, sums, grams)
+
+    def _mask(self, groups: Sequence[int]) -> np.ndarray:
+        mask = np.isin(np.arange(self.groups), chosen := np.asarray(groups, dtype=int))
+        if not 0 < mask.sum() == len(chosen):
             raise CoherenceError(f"A subset lists distinct groups from 0 to {self.groups - 1}, not {groups}.")
-        rows = np.flatnonzero(np.isin(np.arange(self.count) % self.groups, chosen))
-        m1, m3, m4, energy = np.moveaxis(self.group_sums[:, :, chosen].sum(2), -1, 0) / len(rows)
-        gram = self.group_gram[:, :, chosen[:, None], chosen].sum((2, 3), dtype=float)
+        return mask
+
+    def _of_rows(self, rows: np.ndarray, sums: np.ndarray, gram: np.ndarray) -> "Domain":
+        m1, m3, m4, energy = sums / len(rows)
         variance = (energy - gram / len(rows) ** 2) * self._sketch_scale if len(rows) > 1 else 0
 
         def of_rows(values: np.ndarray | None) -> np.ndarray | None:

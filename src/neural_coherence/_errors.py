@@ -1,7 +1,6 @@
 """What bad input raises. Every message names the cause and, where there is one, the fix."""
 
 import importlib
-import importlib.metadata
 import importlib.util
 import re
 import shlex
@@ -41,9 +40,11 @@ def require(module: str, extra: str) -> ModuleType:
 
 def _install_command(extra: str) -> str:
     """Names the extra's own packages, so it needs no checkout and asks no index for this project."""
+    from importlib import metadata  # slow to import, and needed only here
+
     try:
-        declared = [line.partition(";") for line in importlib.metadata.requires("neural-coherence") or ()]
-    except importlib.metadata.PackageNotFoundError:  # imported straight from a checkout's src/
+        declared = [line.partition(";") for line in metadata.requires("neural-coherence") or ()]
+    except metadata.PackageNotFoundError:  # imported straight from a checkout's src/
         declared = []
     packages = [name.strip() for name, _, marker in declared if re.search(f"extra == .{extra}.$", marker)]
     # The `pip` on the PATH may be another environment's, and one that uv made has none.

@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, get_args
 
@@ -118,10 +118,12 @@ class Selection:
 
         Empty when the rule ignores the target, or when fewer than 3 examples were recorded one by one.
         """
-        picks = []
-        for half in halves_of(self.run.target_domain.groups if RULES[self.method].reads_target else 0):
+        picks, domain = [], self.run.target_domain
+        halves = halves_of(domain.groups if RULES[self.method].reads_target else 0)
+        for half in domain.subsets(halves) if halves else ():
+            run = replace(self.run, target_domains={self.run.targets[0]: half})
             with suppress(UndefinedRuleError):
-                picks.append(select_checkpoint(self.run.subset(half), self.method, head=self.head).index)
+                picks.append(select_checkpoint(run, self.method, head=self.head).index)
         return tuple(picks)
 
     @property

@@ -137,7 +137,7 @@ class Trajectories:
         return Table(zip((*axes, *MOMENTS), (*map(list, keys), *values), strict=True))
 
     def subset(self, examples: Sequence[int]) -> "Trajectories":
-        """The run as if only these target examples had been measured. See `Domain.subset`."""
+        """The run as if only these target examples had been measured. See `Domain.subsets`."""
         return replace(self, target_domains={self.targets[0]: self.target_domain.subset(examples)})
 
     def until(self, index: int) -> "Trajectories":

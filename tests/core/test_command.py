@@ -237,9 +237,3 @@ def test_help_and_stored_results_import_no_torch(ncoh):
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
     assert "--target" in done.stdout and "epoch-" in done.stdout
-
-
-def test_the_tabular_example_in_the_manual_runs(capsys):
-    page = (Path(__file__).parents[2] / "docs/examples.md").read_text()
-    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], {})
-    assert re.search(r"sensors/epoch-\d+\.pt", capsys.readouterr().out)

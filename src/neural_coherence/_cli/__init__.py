@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Sequence
-from importlib.metadata import version
+from importlib import import_module
 
 from cyclopts import App, CycloptsError, Parameter
 
@@ -14,8 +14,8 @@ from neural_coherence._errors import CoherenceError
 app = App(
     name="ncoh",
     help="Pick the checkpoint to ship from a few unlabeled examples of the data it will meet.",
-    version=lambda: version("neural-coherence"),
-    default_parameter=Parameter(negative=()),
+    version=lambda: import_module("importlib.metadata").version("neural-coherence"),  # slow to import
+    default_parameter=Parameter(negative=(), show_default=lambda value: str(value) if value else None),
     result_action="return_value",
 )
 app.command(select.select)

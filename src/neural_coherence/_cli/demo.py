@@ -36,4 +36,4 @@ def demo(*, seed: int = 0, epochs: int = 20, report: Path | None = None) -> None
             continue
         print(f"{method:<18}{run.steps[index]:>6}{truth[index]:>23.1%}")
     print(f"{'(best possible)':<18}{run.steps[truth.argmax()]:>6}{truth.max():>23.1%}")
-    print("\nThis is one run, and any rule can win one. docs/results.md has the means over many.")
+    print("\nThis is one run, and any rule can win one. The manual's results page has the means over many.")

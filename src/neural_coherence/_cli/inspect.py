@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 from neural_coherence._cli.options import Measuring
-from neural_coherence._selection import printable
+from neural_coherence._display.text import as_text, one_line
 
 SHOWN_LAYERS = 6
 
@@ -33,7 +33,7 @@ def inspect(
         found = overview(
             open_run(run, scores=options.scores, **options.reading()), options.model, options.recording()
         )
-    print(json.dumps(found) if as_json else printable(_as_text(found)))
+    print(json.dumps(found) if as_json else _as_text(found))
 
 
 def _as_text(found: dict[str, Any]) -> str:
@@ -48,7 +48,7 @@ def _as_text(found: dict[str, Any]) -> str:
             f"{found['metric']}, {direction} is better" if found["metric"] else "none in the run's files",
         ),
         ("Model", found["model"]),
-        ("Layers", layers and f"{len(layers)}: {', '.join(layers[:SHOWN_LAYERS])}{more}"),
+        ("Layers", f"{len(layers)}: {', '.join(layers[:SHOWN_LAYERS])}{more}" if layers else ""),
         *(("Note", note) for note in found["notes"]),
         *(("Skipped", f"{one['path']}: {one['reason']}") for one in found["skipped"]),
         *(("Problem", problem) for problem in found["problems"]),
@@ -57,5 +57,4 @@ def _as_text(found: dict[str, Any]) -> str:
         f"{one['step']:>10}  {'' if one['score'] is None else format(one['score'], '.5g'):>10}  {one['path']}"
         for one in found["checkpoints"]
     ]
-    facts = [f"{label:<11}{text}" for label, text in rows if text]
-    return "\n".join([*facts, "", f"{'step':>10}  {'score':>10}  checkpoint", *table])
+    return "\n".join([as_text(rows), "", f"{'step':>10}  {'score':>10}  checkpoint", *map(one_line, table)])

@@ -6,7 +6,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from neural_coherence._cli.options import Measuring
-from neural_coherence._selection import printable
+from neural_coherence._display.text import as_text, one_line
 
 
 def measure(
@@ -26,10 +26,8 @@ def measure(
     """
     out = out or Path(f"{Path(run).resolve().name}.ncoh")
     measured = options.sweep(run, out)
-    lines = [
-        f"Stored {len(measured)} checkpoints x {len(measured.layers)} layers in {out}",
-        *(f"Note       {note}" for note in measured.header.notes),
-        *(f"Skipped    {line}" for line in measured.header.skipped),
-        *(f"Left out   {line}" for line in measured.header.left_out),
-    ]
-    print(printable("\n".join(lines)))
+    header = measured.header
+    print(one_line(f"Stored {len(measured)} checkpoints x {len(measured.layers)} layers in {out}"))
+    lines = {"Note": header.notes, "Skipped": header.skipped, "Left out": header.left_out}
+    if facts := as_text((label, line) for label, some in lines.items() for line in some):
+        print(facts)

@@ -42,6 +42,8 @@ def select(
     check_choices(method, head)
     if average is not None and average.exists():
         raise CoherenceError(f"{average} exists already. Choose another name for --average.")
+    if top is not None and (average is None or top < 1):
+        raise CoherenceError("--top counts the checkpoints for --average FILE. Pass both, and at least 1.")
     reporting.check(is_stored(run, options))
     # A report shows the source's moments and every rule's pick.
     measured, names = result_of(run, options, store, None if reporting.report else method, head)

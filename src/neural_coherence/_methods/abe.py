@@ -4,7 +4,7 @@ import numpy as np
 
 from neural_coherence._methods.paper import CAUTION
 from neural_coherence._methods.rule import Head, Rule, Verdict
-from neural_coherence._methods.windows import correlations
+from neural_coherence._methods.windows import correlations, strongest
 from neural_coherence._trajectories import Trajectories
 
 
@@ -14,10 +14,10 @@ def judge(run: Trajectories, head: Head) -> Verdict:
     scores[end] = 0
     if end > 0:
         points = np.arange(end + 1, 1, -1)[:, None]
-        divergence = -correlations(run.source[: end + 1], run.target[: end + 1]).min(-1) * points
+        divergence = strongest(run, lambda source, target: -correlations(source, target)) * points
         scores[:end] = divergence.max(1)
-        strongest = divergence.max(0)
-        layers[strongest.argmax()] = max(strongest.max(), 0)
+        by_layer = divergence.max(0)
+        layers[by_layer.argmax()] = max(by_layer.max(), 0)
     return Verdict(scores, layers, (CAUTION,))
 
 

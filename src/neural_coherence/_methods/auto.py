@@ -42,7 +42,7 @@ def _by_consensus(run: Trajectories, logits: np.ndarray) -> np.ndarray:
         labels *= 1 - _trust(count)
         labels[np.arange(count), target.labels[:count]] += _trust(count)
     # One example's worth of evidence is spent on finding the lean.
-    scores: np.ndarray = source + AGREEMENT * _trust(count - 1) * consensus.agreement(logits, labels)
+    scores: np.ndarray = source + AGREEMENT * _trust(count - 1) * consensus.agreement(logits, labels).mean(1)
     return scores
 
 

@@ -8,7 +8,7 @@ examples removes the lean. What remains is a good guess at the labels, to score 
 
 import numpy as np
 
-from neural_coherence._methods.predictions import log_softmax
+from neural_coherence._methods.predictions import softmax
 
 VOTE = 10  # a checkpoint's vote is its source accuracy to this power: 7% less accurate, half the vote
 SOFTENING = 2  # a temperature, so that a near miss counts for more than a confident mistake
@@ -17,25 +17,25 @@ STEADY = 32  # a lean whose direction wanders by 12 degrees over the run is half
 
 def guessed_labels(logits: np.ndarray, standing: np.ndarray) -> np.ndarray:
     """[T, n, classes] and the log source accuracy [T] -> probabilities [n, classes]."""
-    votes = np.exp(log_softmax(VOTE * standing))
+    votes = softmax(VOTE * standing)
     logits = logits - logits.mean(-1, keepdims=True)
     consensus: np.ndarray = np.tensordot(votes, logits, 1)
     consensus -= (1 - lean_is_real(logits, votes)) * consensus.mean(0)
-    guess: np.ndarray = np.exp(log_softmax(consensus))
-    return guess
+    return softmax(consensus)
 
 
 def lean_is_real(logits: np.ndarray, votes: np.ndarray) -> float:
     """From 0 to 1. Examples that truly share a class lean towards it strongly, and at every checkpoint."""
-    strength = (votes @ np.exp(log_softmax(logits)).mean(1)).max()
+    strength = (votes @ softmax(logits).mean(1)).max()
     leans = logits.mean(1)
     steadiness = votes @ (_unit(leans) @ _unit(votes @ leans))
     return float(strength * np.clip(steadiness, 0, 1) ** STEADY)
 
 
 def agreement(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """[T]: the mean Bhattacharyya coefficient. It is bounded, so that no one example can decide."""
-    overlap: np.ndarray = (np.exp(log_softmax(logits / SOFTENING) / 2) * np.sqrt(labels)).sum(-1).mean(-1)
+    """[T, n]: the Bhattacharyya coefficient. It is bounded, so that no one example can decide."""
+    roots = np.sqrt(softmax(logits / SOFTENING))
+    overlap: np.ndarray = np.einsum("tnc,nc->tn", roots, np.sqrt(labels))
     return overlap
 
 

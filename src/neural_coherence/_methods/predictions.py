@@ -11,6 +11,12 @@ def log_softmax(logits: np.ndarray) -> np.ndarray:
     return logs
 
 
+def softmax(logits: np.ndarray) -> np.ndarray:
+    shares: np.ndarray = np.exp(logits - logits.max(-1, keepdims=True))
+    shares /= shares.sum(-1, keepdims=True)
+    return shares
+
+
 def confidence(logits: np.ndarray) -> np.ndarray:
     """Minus the mean entropy."""
     logs = log_softmax(logits)
@@ -20,7 +26,7 @@ def confidence(logits: np.ndarray) -> np.ndarray:
 
 def nuclear_norm(logits: np.ndarray) -> np.ndarray:
     """High when predictions are both confident and diverse (Deng et al. 2023)."""
-    score: np.ndarray = np.linalg.svd(np.exp(log_softmax(logits)), compute_uv=False).sum(-1)
+    score: np.ndarray = np.linalg.svd(softmax(logits), compute_uv=False).sum(-1)
     return score
 
 

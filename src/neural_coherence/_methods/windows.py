@@ -1,25 +1,42 @@
-"""Least squares (Eq. 3) over every window [t, end] at once, from running sums."""
+"""Least squares (Eq. 3) over every window [t, end] at once, from running sums. Time is axis 0."""
+
+from collections.abc import Callable
 
 import numpy as np
 
-
-def covariation(x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """Sum of (x - mean x)(y - mean y) over [t, end], for each t before the end. Time is axis 0."""
-    # Measured from the end, which every window holds, the sums do not cancel.
-    x, y = x[-2::-1] - x[-1], y[-2::-1] - y[-1]
-    points = np.arange(2, len(x) + 2).reshape(-1, *[1] * (x.ndim - 1))
-    sums: np.ndarray = (x * y).cumsum(0) - x.cumsum(0) * y.cumsum(0) / points
-    return sums[::-1]
+from neural_coherence._trajectories import Trajectories
 
 
 def slopes(time: np.ndarray, values: np.ndarray) -> np.ndarray:
-    time = time.reshape(-1, *[1] * (values.ndim - 1))
-    result: np.ndarray = covariation(time, values) / covariation(time, time)
+    x, y = _Windows(time.reshape(-1, *[1] * (values.ndim - 1))), _Windows(values)
+    result: np.ndarray = x.covariation(y) / x.covariation(x)
     return result
 
 
-def correlations(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+def correlations(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Pearson's r; 0 where either side is constant."""
-    scale = np.sqrt(np.maximum(covariation(x, x) * covariation(y, y), 0))
-    result: np.ndarray = np.divide(covariation(x, y), scale, out=np.zeros_like(scale), where=scale > 0)
+    x, y = _Windows(first), _Windows(second)
+    scale = np.sqrt(np.maximum(x.covariation(x) * y.covariation(y), 0))
+    result: np.ndarray = np.divide(x.covariation(y), scale, out=np.zeros_like(scale), where=scale > 0)
     return result
+
+
+def strongest(run: Trajectories, divergence: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> np.ndarray:
+    """[t, layer]: the largest `divergence(source, target)` of any moment, up to source validation's pick."""
+    source, target = (np.moveaxis(one[: run.source_best + 1], -1, 0) for one in (run.source, run.target))
+    largest: np.ndarray = np.max(list(map(divergence, source, target)), 0)
+    return largest
+
+
+class _Windows:
+    def __init__(self, values: np.ndarray) -> None:
+        # Measured from the end, which every window holds, the sums do not cancel.
+        self._values = values[-2::-1] - values[-1]
+        points = np.arange(2, len(values) + 1).reshape(-1, *[1] * (values.ndim - 1))
+        self._sums = self._values.cumsum(0)
+        self._means = self._sums / points
+
+    def covariation(self, other: "_Windows") -> np.ndarray:
+        """Sum of (x - mean x)(y - mean y) over [t, end], for each t before the end."""
+        sums: np.ndarray = (self._values * other._values).cumsum(0) - self._means * other._sums
+        return sums[::-1]

@@ -14,6 +14,9 @@ class Checkpoint:
     score: float | None = None
     revision: str | None = None  # a hub commit hash: it names the content without fetching it
 
+    def __str__(self) -> str:
+        return self.path
+
 
 @dataclass(frozen=True)
 class Skipped:
@@ -26,11 +29,12 @@ class Fetched:
     """One checkpoint's tensors, in memory."""
 
     tensors: Mapping[str, Tensor]
-    convert: Callable[[Mapping[str, Tensor]], dict[str, Tensor]] | None = None  # if they are not the model's
+    convert: Callable[[Mapping[str, Tensor]], dict[str, Tensor]] = dict  # to the model's keys and shapes
+    converts_on_cpu: bool = False
 
     def state(self) -> dict[str, Tensor]:
         """Not while the model computes: converting may change torch's default dtype and generator."""
-        return (self.convert or dict)(self.tensors)
+        return self.convert(self.tensors)
 
 
 @dataclass(frozen=True)

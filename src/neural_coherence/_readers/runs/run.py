@@ -14,7 +14,7 @@ from neural_coherence._errors import CheckpointError, CoherenceError
 
 from .discovery import Series
 from .files import Allocate, fresh_bytes
-from .formats import StateDict, format_of
+from .formats import Renamings, StateDict, format_of
 from .models import Shapes, from_spec
 from .records import BuiltModel, Checkpoint, Fetched
 from .saved import FOLDER_WEIGHTS, open_checkpoint
@@ -56,6 +56,7 @@ class Run:
         self.notes = (*series.notes, *scoring.notes)
         self._trainer = trainer
         self._trust_pickle = trust_pickle
+        self._renamings: Renamings = {}
 
     def build_model(self, spec: str | None = None) -> BuiltModel:
         """The architecture that `spec` names, or else the one that the run's own files name."""
@@ -77,7 +78,9 @@ class Run:
     def fetch(self, checkpoint: Checkpoint, model: nn.Module, allocate: Allocate = fresh_bytes) -> Fetched:
         """The slow half of `read`, which may run in a thread while the model computes."""
         with self._on_disk(checkpoint) as path, open_checkpoint(path, self._trust_pickle) as files:
-            return format_of(path, model)(files, self.weights == "EMA").fetch(model, allocate)
+            return format_of(path, model)(files, self.weights == "EMA").fetch(
+                model, allocate, self._renamings
+            )
 
     def write(self, state: Mapping[str, Tensor], like: Checkpoint, model: nn.Module, out: Path) -> None:
         """Save `state`, keyed as `read` returns it, as a checkpoint of the same kind as `like`."""

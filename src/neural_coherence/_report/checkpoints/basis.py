@@ -61,8 +61,7 @@ def agreements(choice: Selection) -> tuple[np.ndarray, np.ndarray]:
     logits = choice.run.target_domain.logits
     assert logits is not None
     guess = consensus.guessed_labels(logits, standing(choice.run))
-    rows = [consensus.agreement(logits[:, row, None], guess[row]) for row in range(len(guess))]
-    return np.array(rows), guess.argmax(1)
+    return consensus.agreement(logits, guess).T, guess.argmax(1)
 
 
 def every_pick(choice: Selection) -> tuple[dict[str, int], dict[str, list[str]]]:

@@ -128,7 +128,7 @@ def _maps(time: Timeline, courses: Courses, basis: Basis) -> Section:
             "What the rule reads: opposite slopes between a step and the dashed line, in each "
             "layer's strongest moment. Each layer votes for its darkest step."
         )
-        values = paper._divergence(run, run.source_best).max(-1)
+        values = paper.divergence(run)
         parts.insert(0, Plot("divergence", caption, partial(layer_plots.divergence, time, values)))
     return Section("Where target and source part ways", f"Layers run from input to output. {role}", parts)
 

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -21,7 +22,12 @@ Allocate = Callable[[int], Tensor]  # so many bytes, on the CPU
 
 
 def fresh_bytes(size: int) -> Tensor:
-    return torch.empty(size, dtype=torch.uint8, device="cpu")
+    """From NumPy, which asks for huge pages: faulting small ones in takes longer than the read."""
+    return (
+        torch.from_numpy(np.empty(size, np.uint8))
+        if size
+        else torch.empty(0, dtype=torch.uint8, device="cpu")
+    )
 
 
 class WeightFile:

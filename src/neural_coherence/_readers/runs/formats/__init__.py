@@ -6,9 +6,9 @@ from torch import nn
 
 from .adapter import Adapter
 from .pretrained import Pretrained, is_transformers_model
-from .state_dict import StateDict
+from .state_dict import Renamings, StateDict
 
-__all__ = ["StateDict", "format_of"]
+__all__ = ["Renamings", "StateDict", "format_of"]
 
 
 def format_of(path: Path, model: nn.Module) -> type[StateDict]:

@@ -6,7 +6,6 @@ Saving renames keys, splits fused experts and drops tied weights. Only `from_pre
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +17,7 @@ from neural_coherence._errors import CoherenceError, require
 from ..files import Allocate, fresh_bytes
 from ..records import Fetched
 from .keys import mismatch, shape_fault
-from .state_dict import StateDict
+from .state_dict import Renamings, StateDict
 
 # A config can name attention kernels on the hub, and those are code.
 LOCAL_CODE_ONLY = {"attn_implementation": None, "experts_implementation": None}
@@ -30,15 +29,35 @@ def is_transformers_model(model: nn.Module) -> bool:
 
 
 class Pretrained(StateDict):
-    def fetch(self, model: nn.Module, allocate: Allocate = fresh_bytes) -> Fetched:
-        tensors = {key: file.read(stored, allocate) for key, (file, stored) in self.stored.items()}
-        return Fetched(tensors, partial(_as_state, model))
+    def fetch(self, model: nn.Module, allocate: Allocate, renamings: Renamings) -> Fetched:
+        tensors = self._tensors(allocate)
+        layout = id(model), *((key, tensor.dtype, tensor.shape) for key, tensor in tensors.items())
+        if known := renamings.get(layout):
+            return Fetched(tensors, lambda tensors: {key: tensors[name] for key, name in known.items()})
+
+        def convert(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+            names = {_identity(tensor): name for name, tensor in tensors.items()}
+            state = _as_state(model, tensors)
+            # Mostly it only renames. Then the run's other checkpoints need no model built around them.
+            if all(_identity(tensor) in names for tensor in state.values()):
+                renamings[layout] = {key: names[_identity(tensor)] for key, tensor in state.items()}
+            return state
+
+        return Fetched(tensors, convert, converts_on_cpu=True)
 
     def write(self, state: Mapping[str, Tensor], model: nn.Module, folder: Path) -> None:
-        twin = _twin(model, self.fetch(model).tensors)
+        twin = _twin(model, self._tensors(fresh_bytes))
         twin.load_state_dict(state)
         with quiet_transformers():
             twin.save_pretrained(folder)
+
+    def _tensors(self, allocate: Allocate) -> dict[str, Tensor]:
+        return {key: file.read(stored, allocate) for key, (file, stored) in self.stored.items()}
+
+
+def _identity(tensor: Tensor) -> object:
+    """Equal for the same values in the same place, as long as nothing has written to them."""
+    return tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride(), tensor._version
 
 
 def _as_state(model: nn.Module, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:

@@ -1,7 +1,7 @@
 """A saved `state_dict()`, in one file or in shards. The other formats refine this one."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
@@ -11,9 +11,12 @@ from torch import Tensor, nn
 
 from neural_coherence._errors import CoherenceError
 
-from ..files import Allocate, WeightFile, fresh_bytes
+from ..files import Allocate, WeightFile
 from ..records import Fetched
 from .keys import match_keys, tensors_of
+
+# What a format has learnt from a run's earlier checkpoints: by their layout, each model key's stored name.
+Renamings = dict[Hashable, dict[str, str]]
 
 
 class StateDict:
@@ -26,7 +29,7 @@ class StateDict:
         }
         self.shapes = {key: stored.shape for key, (_, stored) in self.stored.items()}
 
-    def fetch(self, model: nn.Module, allocate: Allocate = fresh_bytes) -> Fetched:
+    def fetch(self, model: nn.Module, allocate: Allocate, renamings: Renamings) -> Fetched:
         own = tensors_of(model)
         read_once = cache(partial(WeightFile.read, allocate=allocate))  # tied weights stay one tensor
         keys = self.match(self.shapes, model).items()
