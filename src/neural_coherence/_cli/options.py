@@ -56,6 +56,8 @@ class Measuring:
     """Such as cpu or cuda:1. By default CUDA if present."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     """Of the forward pass. auto is bfloat16 for a large model on hardware that is built for it."""
+    ray: bool = False
+    """Work on the Ray cluster that RAY_ADDRESS or `ray start` names, or else on a new one on this machine."""
     trust_pickle: bool = False
     """Allow full unpickling, which can run code from the checkpoints."""
 
@@ -70,7 +72,7 @@ class Measuring:
         given = self.reading() | self.recording() | narrowing
         given.update(source_score=self.scores, device=self.device, precision=self.precision, store=store)
         with progress_bar("Measuring checkpoints") as progress:
-            attempt = partial(measure, self.model, run, progress=progress, **given)
+            attempt = partial(measure, self.model, run, ray=self.ray, progress=progress, **given)
             try:
                 return attempt()
             except UnusableFileError:

@@ -28,6 +28,7 @@ class Comparing(Measuring):
     scores: Annotated[Path | None, Absent] = None
     higher_is_better: Annotated[bool | None, Absent] = None
     weights: Annotated[Literal["auto"], Absent] = "auto"
+    precision: Annotated[Literal["auto"], Absent] = "auto"
     max_source: int = 64
     """How many examples of each candidate are measured."""
 
@@ -63,7 +64,7 @@ def select_data(
 
     with redirect_stdout(sys.stderr), ExitStack() as stack:  # a training's prints are not the result
         given |= _training(train, store, stack) if train else {"train": _named(trained, "--trained")}
-        search = DatasetSearch(candidates=examples, **given)
+        search = DatasetSearch(candidates=examples, ray=options.ray, **given)
         answer = Answer({name: search.select(method, target=name) for name in search.targets})
         checkpoint = None if train else next(iter(given["train"].values()))
         reporting.write(answer, options, checkpoints=checkpoint, preprocess=given.get("preprocess"))

@@ -35,7 +35,8 @@ class TargetEvidence:
     def line(self, first: str, second: str) -> dict[float, Reading]:
         shares = (0, *self.trials.trainer.shares(first, second), 1)
         mixtures = {share: Mixture.between(first, second, share) for share in shares}
-        return {share: self._reading(one) for share, one in mixtures.items() if self.trials.succeeds(one)}
+        usable = self.trials.attempt(list(mixtures.values()))
+        return {share: self._reading(one) for share, one in mixtures.items() if one in usable}
 
     def halves(self) -> list["TargetEvidence"]:
         """The same from halves of the target examples, which vary about as much as fresh sets would."""

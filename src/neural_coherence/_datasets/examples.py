@@ -1,5 +1,6 @@
 """The candidates' and targets' examples, checked before any training is spent on them."""
 
+import copy
 from collections.abc import Iterator, Mapping
 from itertools import islice
 
@@ -14,6 +15,7 @@ from neural_coherence._measure.calling import describe
 from neural_coherence._measure.fingerprint import digest
 from neural_coherence._measure.inputs import MAX_TARGET, role_of
 from neural_coherence._readers.examples import Examples, Preprocessing, read_examples
+from neural_coherence._readers.examples.gathered import gathered
 from neural_coherence._trajectories import TARGET
 
 
@@ -41,7 +43,7 @@ class ExampleSets:
         unprepared = Preprocessing(nn.Identity(), preprocess=_checksum, text_column=text_column)
         read: dict[str, Examples] = {}
         for name, given in self.candidates.items():
-            role = f"candidate {name!r}"
+            role = _candidate_role(name)
             read[role] = read_examples(given, unprepared, role=role, limit=max_source, skip_unreadable=True)
             if len(read[role]) < 2:
                 raise CoherenceError(f"The {role} has one example. Pass at least 2; 10 or more are better.")
@@ -49,6 +51,25 @@ class ExampleSets:
             read[role_of(name)] = read_examples(given, unprepared, role=role_of(name), limit=MAX_TARGET)
         _check_shapes(read)
         self.digest = digest(sorted((role, one.total, one.digest) for role, one in read.items()))
+        self._classes = {role: one.classes for role, one in read.items()}
+        self._max_source, self._text_column = max_source, text_column
+
+    def portable(self) -> "ExampleSets":
+        """A copy for another machine: the examples that are measured, without their files and datasets."""
+        twin, column = copy.copy(self), self._text_column
+        twin.candidates = {
+            name: gathered(given, self._max_source, self._classes[_candidate_role(name)], column)
+            for name, given in self.candidates.items()
+        }
+        twin.targets = {
+            name: gathered(given, MAX_TARGET, self._classes[role_of(name)], column)
+            for name, given in self.targets.items()
+        }
+        return twin
+
+
+def _candidate_role(name: str) -> str:
+    return f"candidate {name!r}"
 
 
 def _repeatable(given: object) -> object:

@@ -9,8 +9,10 @@ from typing import Any, overload
 
 import torch
 
+from neural_coherence._cluster import check_cluster_options
 from neural_coherence._datasets.evidence import TargetEvidence
 from neural_coherence._datasets.examples import ExampleSets
+from neural_coherence._datasets.job import Job
 from neural_coherence._datasets.mixtures import Mixture
 from neural_coherence._datasets.rules import RULES, Rule
 from neural_coherence._datasets.selection import DatasetSelection
@@ -62,6 +64,8 @@ class DatasetSearch:
         store: A folder that keeps each training's measurements, so that a search resumes. It notices
             other examples or settings, but not another `train`.
         log: Gets the number of trainings before the first, then a line for each. None for silence.
+        ray: Run the trainings side by side on a Ray cluster, as for `measure`. Then `device` says whether
+            each gets a GPU.
         model: For checkpoint paths, as for `measure`; so are `device` and `trust_pickle`.
         **options: Those of `measure` that concern the forward pass, such as `include` and `preprocess`.
     """
@@ -75,6 +79,7 @@ class DatasetSearch:
         targets: Named | None = None,
         store: str | PathLike[str] | None = None,
         log: Callable[[str], None] | None = _to_stderr,
+        ray: bool | str = False,
         model: str | None = None,
         device: str | torch.device | None = None,
         trust_pickle: bool = False,
@@ -82,20 +87,27 @@ class DatasetSearch:
         **options: Any,
     ) -> None:
         _check_options(options, max_source)
+        if ray:
+            check_cluster_options(ray, device)
         examples = ExampleSets(candidates, target, targets, max_source, options.get("text_column"))
         trainer: Training | Trained
         if isinstance(train, Mapping):
             if store is not None:
                 raise CoherenceError("Trained models are measured anew each time, so they take no store.")
+            if ray:
+                raise CoherenceError(
+                    "Ray runs trainings, and these models are trained already. Leave it out."
+                )
             trainer = Trained(train, examples.candidates, model, device, trust_pickle)
-        elif model is not None or device is not None:
+        elif model is not None or (device is not None and not ray):
             raise CoherenceError("model and device are for checkpoints. A training function sets its own.")
         else:
             trainer = Training(train)
         self.targets = tuple(examples.targets)
         self._log, self._announced = log or (lambda line: None), set[str]()
         folder = None if store is None else Path(store).expanduser()
-        self._trials = Trials(trainer, examples, options | {"max_source": max_source}, folder, self._log)
+        job = Job(trainer, examples, options | {"max_source": max_source})
+        self._trials = Trials(job, folder, self._log, ray, device)
 
     def trainings(self, method: str = "auto") -> int:
         """How many trainings this rule takes for all the targets, at most, counting stored ones."""
@@ -110,17 +122,25 @@ class DatasetSearch:
         self, method: str = "auto", *, target: str | None = None, examples: Sequence[int] | None = None
     ) -> DatasetSelection:
         """Rank the candidates for one target. `examples` are some of its, as for `Trajectories.subset`."""
-        rule, trials = _rule(method), self._trials
+        rule = _rule(method)
         if target not in self.targets and (target is not None or len(self.targets) > 1):
             raise CoherenceError(f"target must be one of {', '.join(self.targets)}, not {target!r}.")
         self._announce(method)
-        names = [name for name in trials.examples.candidates if trials.succeeds(Mixture.pure(name))]
+        try:
+            evidence = TargetEvidence(self._trials, self._usable(), target or self.targets[0], examples)
+            ranking, pairs = rule.rank(evidence)
+        finally:
+            self._trials.release()
+        return DatasetSelection(method, tuple(ranking), pairs, evidence)
+
+    def _usable(self) -> list[str]:
+        """The candidates whose own trainings succeed."""
+        trials = self._trials
+        names = list(map(str, trials.attempt([Mixture.pure(name) for name in trials.examples.candidates])))
         if len(names) < 2:
             reasons = "".join(f"\n  left out {mixture}: {why}" for mixture, why in trials.failed.items())
             raise CoherenceError(f"Too few usable candidates: {len(names)}, and a choice needs 2.{reasons}")
-        evidence = TargetEvidence(trials, names, target or self.targets[0], examples)
-        ranking, pairs = rule.rank(evidence)
-        return DatasetSelection(method, tuple(ranking), pairs, evidence)
+        return names
 
     def _announce(self, method: str) -> None:
         if method not in self._announced and (count := self.trainings(method)):

@@ -1,8 +1,8 @@
 """From saved weights to their numbers: the work of a sweep, wherever it runs."""
 
-from collections.abc import Callable, Container, Generator, Sequence
+from collections.abc import Callable, Container, Generator, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 
@@ -11,6 +11,7 @@ from torch import Tensor
 
 from neural_coherence._errors import CheckpointError
 from neural_coherence._measure.fingerprint import check_finite, digest, weights_digest
+from neural_coherence._measure.loading import load_weights
 from neural_coherence._measure.meter import Meter
 from neural_coherence._measure.staging import CudaStaging, Staging
 from neural_coherence._readers.runs import Checkpoint, Fetched, Run
@@ -19,6 +20,8 @@ from neural_coherence._store import Arrays
 WEIGHTS = "weights_digest"  # kept beside the numbers, so that duplicates show without a second fetch
 READ_AHEAD_BYTES = 8 << 20  # reading less is all Python, and a thread would only fight over the interpreter
 
+Fetch = Callable[[], tuple[Fetched, str] | None]
+
 
 @dataclass(frozen=True)
 class Reading:
@@ -26,32 +29,44 @@ class Reading:
     arrays: Arrays | None  # None if they are stored already
 
 
+class FetchError(CheckpointError):
+    """The fault may lie with this machine's view of the file, and not with the weights."""
+
+
+def lacks_scores(run: Run) -> bool:
+    return all(one.score is None for one in run.checkpoints)
+
+
+def fingerprint(run: Run, meter: Meter) -> str:
+    return meter.fingerprint(with_accuracy=lacks_scores(run))
+
+
 class Job:
     """Loads checkpoints into the meter's model, and reads it. What is `stored` is not read again."""
 
-    def __init__(self, run: Run, meter: Meter, stored: Container[str]) -> None:
+    def __init__(self, run: Run, meter: Meter, stored: Container[str], setup: str | None = None) -> None:
         self._run, self._meter, self._model, self._stored = run, meter, meter.model, stored
-        self._with_accuracy = all(one.score is None for one in run.checkpoints)
-        self._setup = meter.fingerprint(self._with_accuracy)
+        self._with_accuracy = lacks_scores(run)
+        self._setup = setup or fingerprint(run, meter)
         self._rest: dict[frozenset[str], str] = {}
         size = sum(tensor.nbytes for tensor in self._model.parameters())
         self._reads_ahead = run.is_local and size > READ_AHEAD_BYTES
         self._staging = CudaStaging(meter.device, size) if meter.device.type == "cuda" else Staging()
 
-    def readings(self, checkpoints: Sequence[Checkpoint]) -> Generator[Reading | CheckpointError, None, None]:
+    def readings(self, checkpoints: Iterable[Checkpoint]) -> Generator[Reading | CheckpointError, None, None]:
         """One for each, in order. The next checkpoint is fetched while this one computes."""
         with ThreadPoolExecutor(1) as reader:
 
-            def fetch(checkpoint: Checkpoint) -> Callable[[], tuple[Fetched, str] | None]:
+            def fetch(checkpoint: Checkpoint) -> Fetch:
                 work = partial(self._fetch, checkpoint)
                 return reader.submit(work).result if self._reads_ahead else work
 
-            fetches = map(fetch, checkpoints)
+            fetches = ((checkpoint, fetch(checkpoint)) for checkpoint in checkpoints)
             coming = list(islice(fetches, 1))
-            for checkpoint in checkpoints:
+            while coming:
                 try:
                     try:
-                        key, content = self._load(checkpoint, coming.pop()())
+                        key, content = self._load(*coming.pop())
                     finally:  # only now, so that one checkpoint's memory serves them all
                         coming += islice(fetches, 1)
                     yield Reading(key, None if key in self._stored else self._read(content))
@@ -62,22 +77,24 @@ class Job:
         """The tensors and their digest, unless a hub revision's name shows that they are not needed."""
         if checkpoint.revision and digest(self._setup, checkpoint.revision) in self._stored:
             return None
-        fetched = self._run.fetch(checkpoint, self._model, self._staging.allocate)
+        try:
+            fetched = self._run.fetch(checkpoint, self._model, self._staging.allocate)
+        except CheckpointError as error:
+            raise FetchError(str(error)) from error
         content = weights_digest(fetched.tensors)
-        if fetched.convert is None:  # converting happens on the CPU
-            fetched = Fetched(self._staging.forward(fetched.tensors))
+        if not fetched.converts_on_cpu:
+            fetched = replace(fetched, tensors=self._staging.forward(fetched.tensors))
         return fetched, content
 
-    def _load(self, checkpoint: Checkpoint, found: tuple[Fetched, str] | None) -> tuple[str, str]:
+    def _load(self, checkpoint: Checkpoint, fetch: Fetch) -> tuple[str, str]:
         """The reading's key, and the weights' digest."""
-        if found is None:
+        if (found := fetch()) is None:
             return digest(self._setup, checkpoint.revision), ""
         state, content = found[0].state(), found[1]
         identity = [checkpoint.revision] if checkpoint.revision else [content, self._digest_of_rest(state)]
         if (key := digest(self._setup, *identity)) not in self._stored:
             check_finite(state)
-            # The keys were matched strictly; an adapter's are a subset on purpose.
-            self._model.load_state_dict(state, strict=False)
+            load_weights(self._model, state)
             self._staging.wait()
         return key, content
 

@@ -1,7 +1,9 @@
 """Measure a model as it is now."""
 
+import copy
 import math
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, TypeVar
 
@@ -86,17 +88,17 @@ class Meter:
         self._inputs = Inputs(source, target, targets, prepare, max_source)
         self._source, self._targets = self._inputs.source, self._inputs.targets
         with self._caller.evaluating():
-            pair = self._source.batch([0, 1])
             if precision:
-                self._caller = with_channels_last(self._caller, pair)
+                self._caller = with_channels_last(self._caller, self._source.batch([0, 1]))
             # Before any rounding, which would hide whether padding reaches the real tokens.
             self._survey = survey(self._caller, self._source, _patterns(include), _patterns(exclude))
-            self._caller = with_precision(self._caller, pair, precision or "float32")
-        self._batch_size = 1 if self._survey.unbatchable else batch_size or self._suitable_batch_size()
+        self._fixed_batch_size = 1 if self._survey.unbatchable else batch_size
         if _uses_batch_statistics(self._caller.model):
             # Then the batch is part of the result, so source and target get batches of one size.
-            self._batch_size = max(2, min(MAX_BATCH, len(self._source), *map(len, self._targets.values())))
-            self._source = self._source.sample(len(self._source) // self._batch_size * self._batch_size)
+            size = max(2, min(MAX_BATCH, len(self._source), *map(len, self._targets.values())))
+            self._fixed_batch_size = size
+            self._source = self._source.sample(len(self._source) // size * size)
+        self.suit_device(precision or "float32")
         self._indices = output_indices(self._caller.model, self._source, self._survey.classes)
         self._taps_source = True
         self._reducer: Reducer | None = None
@@ -113,6 +115,21 @@ class Meter:
     def layers(self) -> tuple[str, ...]:
         """The measured layers, in execution order."""
         return tuple(layer.name for layer in self._survey.layers)
+
+    def suit_device(self, precision: Precision) -> Precision:
+        """Choose the precision and the batch size for where the model is now. Never returns "auto"."""
+        plain = replace(self._caller, autocast=False)
+        with plain.evaluating():
+            self._caller = with_precision(plain, self._source.batch([0, 1]), precision)
+        self._batch_size = self._fixed_batch_size or self._suitable_batch_size()
+        return "bfloat16" if self._caller.autocast else "float32"
+
+    def portable(self, with_accuracy: bool) -> "Meter":
+        """A copy for another process: with all that `read` needs, and without the user's datasets."""
+        twin = copy.copy(self)
+        twin._scored = self._scored if with_accuracy else None
+        del twin._inputs
+        return twin
 
     def narrow_to(self, rule: Rule, head: Head) -> None:
         """Stop measuring the source's moments, most of the work, if this rule will not read them."""

@@ -11,9 +11,11 @@ from typing import Any, Literal
 import torch
 from torch import nn
 
+from neural_coherence._cluster import check_cluster_options, connected
 from neural_coherence._errors import CheckpointError, CoherenceError
 from neural_coherence._measure.job import WEIGHTS, Job, Reading
 from neural_coherence._measure.models import borrowed, meter_for, model_for
+from neural_coherence._measure.remote import agree_on_precision, pool_for, remote_readings
 from neural_coherence._measure.shortcuts import Precision, check_precision
 from neural_coherence._methods import RULES
 from neural_coherence._methods.rule import Head
@@ -42,6 +44,7 @@ def measure(
     head: Head = "reuse",
     device: str | torch.device | None = None,
     precision: Precision = "auto",
+    ray: bool | str = False,
     trust_pickle: bool = False,
     progress: Progress | None = None,
     **options: Any,
@@ -67,6 +70,8 @@ def measure(
         device: Where to run. By default where the model is; one that is built here uses CUDA if present.
         precision: Of the forward pass. "auto" is bfloat16 for a large model on hardware that is built
             for it, and otherwise "float32".
+        ray: Measure on a Ray cluster: True for the one that `ray.init` finds, or else a new one on this
+            machine; or a cluster's address. Every node must be able to read the checkpoints.
         trust_pickle: Allow full unpickling, which can run code from the files.
         progress: Called as `progress(done, total)`.
         **options: `targets` (several, by name), `include`, `exclude`, `forward`, `batch_size`,
@@ -74,6 +79,8 @@ def measure(
     """
     check_choices(only_for or "auto", head)
     check_precision(precision)
+    if ray:
+        check_cluster_options(ray, device)
     table = source_score if isinstance(source_score, str | PathLike) else None
     run = open_run(
         checkpoints,
@@ -90,11 +97,22 @@ def measure(
         _use_scores(run, source_score, higher_is_better is not False)
     with ExitStack() as stack:
         stored = stack.enter_context(closing(Store(Path(store)))) if store is not None else None
+        known, is_users = stored.keys() if stored else (), isinstance(model, nn.Module)
+        if ray:
+            stack.enter_context(connected(ray))
         built = model_for(run, model)
-        stack.enter_context(borrowed(built.model, device, is_users=isinstance(model, nn.Module)))
+        # With Ray, `device` is the workers'. Here the model runs only to show its layers.
+        here = device if not ray else None if is_users else "cpu"
+        stack.enter_context(borrowed(built.model, here, is_users))
         meter = meter_for(run, built, options | {"source": source, "target": target, "precision": precision})
         if only_for is not None:
             meter.narrow_to(RULES[only_for], head)
+        if ray:
+            pool = stack.enter_context(closing(pool_for(run, meter, device)))
+            readings = remote_readings(pool, run, meter, known, agree_on_precision(pool, meter, precision))
+        else:
+            readings = Job(run, meter, known).readings(run.checkpoints)
+        stack.callback(readings.close)
         header = meter.header()
         header = replace(
             header,
@@ -103,8 +121,6 @@ def measure(
             skipped=skipped,
             origin=Origin(run.weights == "EMA", str(checkpoints) if run.checkpoints[0].revision else None),
         )
-        job = Job(run, meter, stored.keys() if stored else ())
-        readings = stack.enter_context(closing(job.readings(run.checkpoints)))
         return _collect(run, readings, header, stored, progress or (lambda done, total: None))
 
 

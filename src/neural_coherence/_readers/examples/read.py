@@ -43,13 +43,15 @@ def read_examples(
     """
     try:
         with seeded(), SpooledTemporaryFile(frozen.MEMORY_BYTES) as file:
-            found = _find(given, preprocessing.text_column)
+            found = find_examples(given, preprocessing.text_column)
             return _Reading(Freezer(file), preprocessing, role, skip_unreadable).read(found, limit)
     except (CoherenceError, OSError) as error:
         raise CoherenceError(f"Cannot use the {role} examples. {error}") from error
 
 
-def _find(given: object, text_column: str | None) -> Listing | Stream:
+def find_examples(given: object, text_column: str | None) -> Listing | Stream:
+    if isinstance(given, Listing):
+        return given
     if isinstance(given, DataLoader):
         return list_loader(given)
     if isinstance(given, Iterator):  # such as Path.glob, whose order means nothing

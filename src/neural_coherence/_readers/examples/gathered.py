@@ -1,0 +1,54 @@
+"""The examples that a reading would use, in memory and still raw, for a machine without their files."""
+
+import os
+from collections.abc import Mapping
+
+from PIL.Image import Image
+from torch import Tensor
+
+from neural_coherence._readers.examples.items import split_item
+from neural_coherence._readers.examples.listing import Listing, UnreadableError, spread
+from neural_coherence._readers.examples.pixels import is_image_file, open_image
+from neural_coherence._readers.examples.read import find_examples, seeded
+
+
+def gathered(given: object, limit: int, classes: tuple[str, ...], text_column: str | None) -> object:
+    """Stands for `given` in `read_examples` with this limit. A stream has no positions, so it stays."""
+    items: dict[int, object] = {}
+    with seeded():
+        found = find_examples(given, text_column)
+        if not isinstance(found, Listing):
+            return given
+        for position in spread(found.total, limit):
+            try:
+                items[position] = _detached(_with_image(found.fetch(position), text_column))
+            except (UnreadableError, OSError) as error:
+                items[position] = UnreadableError(str(error))
+    names = {position: found.name(position) for position in items}
+
+    def fetch(position: int) -> object:
+        if isinstance(item := items[position], UnreadableError):
+            raise item
+        return item
+
+    return Listing(found.total, fetch, names.__getitem__, classes, found.notes)
+
+
+def _with_image(item: object, text_column: str | None) -> object:
+    raw, label = split_item(item, text_column)
+    if isinstance(raw, os.PathLike) or (isinstance(raw, str) and is_image_file(raw)):
+        return open_image(os.fspath(raw)), label
+    return item
+
+
+def _detached(item: object) -> object:
+    """A row of a tensor would take the whole tensor along, and an image its file."""
+    if isinstance(item, Tensor):
+        return item.detach().to("cpu", copy=True)
+    if isinstance(item, Image):
+        return item.copy()
+    if isinstance(item, Mapping):
+        return {key: _detached(value) for key, value in item.items()}
+    if isinstance(item, list | tuple):
+        return (tuple if isinstance(item, tuple) else list)(map(_detached, item))
+    return item
