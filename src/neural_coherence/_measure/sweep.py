@@ -98,11 +98,11 @@ def measure(
     with ExitStack() as stack:
         stored = stack.enter_context(closing(Store(Path(store)))) if store is not None else None
         known, is_users = stored.keys() if stored else (), isinstance(model, nn.Module)
+        here = device
         if ray:
             stack.enter_context(connected(ray))
+            here = None if is_users else "cpu"  # only to find its layers; `device` is the workers'
         built = model_for(run, model)
-        # With Ray, `device` is the workers'. Here the model runs only to show its layers.
-        here = device if not ray else None if is_users else "cpu"
         stack.enter_context(borrowed(built.model, here, is_users))
         meter = meter_for(run, built, options | {"source": source, "target": target, "precision": precision})
         if only_for is not None:
