@@ -22,6 +22,7 @@ NOT_RUN = {
     r"^make ": "it installs into the checkout, or runs these very tests",
     r"^pip install ": "it needs an index; tests/package installs the wheel",
     r"^ncoh .*hf://": "it needs the hub; tests/runs reads a local stand-in",
+    r"^ray start |^ncoh .*--ray": "it starts nodes; tests/cluster runs the commands on two",
 }
 
 
