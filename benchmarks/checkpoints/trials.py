@@ -83,23 +83,23 @@ def conditions(workspace: Workspace) -> Results:
     return results
 
 
-def averages(workspace: Workspace, top: int | None = None, count: int = AVERAGED_DRAWS) -> Results:
+def averages(workspace: Workspace) -> Results:
     """The mean of the best checkpoints' weights, by `auto`'s ranking and by source validation's."""
     results = {}
     for target in workspace.run.targets:
         exam, known = workspace.family.exam(target), {}
-        runs = [unlabelled(run) for run in draws(workspace, target, SHOWN, count)]
+        runs = [unlabelled(run) for run in draws(workspace, target, SHOWN, AVERAGED_DRAWS)]
         choices = {
             "auto, averaged": [nc.select_checkpoint(run, head=target.head) for run in runs],
             "source-val, averaged": [nc.select_checkpoint(runs[0], "source-val")],
         }
         results[target.name] = {name: [] for name in choices}
         for name, choice in ((name, choice) for name, some in choices.items() for choice in some):
-            chosen = frozenset(choice.to_average if top is None else choice.ranking[:top])
+            chosen = frozenset(choice.to_average)
             if chosen not in known:
                 with tempfile.TemporaryDirectory() as folder:
                     out = Path(folder) / "mean.safetensors"
-                    nc.average(choice, out, model=workspace.family.model, top=top)
+                    nc.average(choice, out, model=workspace.family.model)
                     workspace.load(out)
                 known[chosen] = exam()
             results[target.name][name].append(known[chosen])

@@ -12,7 +12,6 @@ import numpy as np
 
 from neural_coherence._display.table import Table
 from neural_coherence._display.text import Facts, as_html, as_text, counted
-from neural_coherence._display.text import printable as printable
 from neural_coherence._errors import CoherenceError, UndefinedRuleError
 from neural_coherence._methods import RULES
 from neural_coherence._methods.rule import Head, Verdict, averaged_count

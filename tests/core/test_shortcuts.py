@@ -9,9 +9,10 @@ from core.small import FACTORY, assert_moments, batch_sizes, counting, network, 
 from torch import nn
 
 import neural_coherence as nc
-from neural_coherence._measure import job, shortcuts
+from neural_coherence._measure import job, shortcuts, sweep
 from neural_coherence._measure.staging import Staging
 
+pytestmark = pytest.mark.filterwarnings("ignore:This hardware is not built")
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
@@ -86,6 +87,28 @@ def test_a_model_that_bfloat16_breaks_stays_in_float32(forward, folder, examples
 def test_a_recorder_and_a_float64_model_keep_their_precision(folder, examples):
     assert record(network(), **examples).header.precision == "float32"
     assert nc.measure(network().double(), folder, **examples).header.precision == "float64"
+
+
+def test_asking_for_bfloat16_where_it_is_slow_warns_before_the_work(folder, examples, monkeypatch):
+    monkeypatch.setattr(sweep, "has_fast_bfloat16", lambda device: False)
+    with pytest.warns(UserWarning, match="float32 is far faster"):
+        nc.measure(network(), folder, **examples, precision="bfloat16")
+
+
+def test_a_models_own_way_of_loading_is_followed(folder, examples):
+    def doubling(module, state, prefix, *_):
+        state[f"{prefix}weight"] = 2 * state[f"{prefix}weight"]
+
+    model = network()
+    model[0].register_load_state_dict_pre_hook(doubling)
+    run = nc.measure(model, folder, **examples)
+    model.load_state_dict(torch.load(folder / "epoch-3.pt"))
+    assert_moments(run.target[3:], record(model, **examples).target)
+
+
+def test_a_mistyped_option_is_named(folder, examples):
+    with pytest.raises(nc.CoherenceError, match="no option 'imagesize'"):
+        nc.measure(network(), folder, **examples, imagesize=3)
 
 
 def test_stored_numbers_serve_one_precision_only(folder, examples):

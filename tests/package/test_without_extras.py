@@ -35,8 +35,8 @@ import neural_coherence as nc
 from neural_coherence._cli.demo import demo
 from network import build
 
-def measure(model=build(), run="run", target="target"):
-    nc.measure(model, run, source="source", target=target)
+def measure(model=build(), run="run", target="target", **options):
+    nc.measure(model, run, source="source", target=target, **options)
 
 complaints = {}
 for attempt in sys.argv[1:]:
@@ -53,6 +53,7 @@ NEEDS = {
     "measure(target='target.parquet')": "parquet",
     "import neural_coherence.integrations.transformers": "transformers",
     "import neural_coherence.integrations.lightning": "lightning",
+    "measure(ray=True)": "ray",
     "demo()": "demo",
 }
 

@@ -51,7 +51,7 @@ class Measuring:
     max_source: int | None = None
     """How many source examples give the source's moments. By default all of up to 64, and 16 of more."""
     batch_size: int | None = None
-    """Examples in a forward pass. It never changes the result."""
+    """Examples in a forward pass. It changes the result only by rounding."""
     device: str | None = None
     """Such as cpu or cuda:1. By default CUDA if present."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"

@@ -85,18 +85,18 @@ class Tournament:
 
 def best_share(evidence: Evidence, first: str, second: str) -> float:
     """The share of `first` at which the line between the two passes closest to the target."""
-    offsets = _offsets(evidence)
+    offsets = signature_offsets(evidence)
     ours, theirs = offsets[evidence.names.index(first)], offsets[evidence.names.index(second)]
     length = np.square(theirs - ours).sum()
     return float(np.clip((theirs * (theirs - ours)).sum() / length, 0, 1)) if length else 0.5
 
 
 def _nearest(evidence: Evidence) -> np.ndarray:
-    scores: np.ndarray = -np.abs(_offsets(evidence)).mean((1, 2, 3))
+    scores: np.ndarray = -np.abs(signature_offsets(evidence)).mean((1, 2, 3))
     return scores
 
 
-def _offsets(evidence: Evidence) -> np.ndarray:
+def signature_offsets(evidence: Evidence) -> np.ndarray:
     """[candidate, model, layer, 2]: signatures less the target's, in deviations among the candidates."""
     readings = [evidence.reading(name) for name in evidence.names]
     target = _signature(np.array([one.target for one in readings]))

@@ -18,10 +18,10 @@ from neural_coherence._datasets.rules import RULES, Rule
 from neural_coherence._datasets.selection import DatasetSelection
 from neural_coherence._datasets.trainers import Models, Train, Trained, Training
 from neural_coherence._datasets.trials import Trials
+from neural_coherence._display.text import one_line
 from neural_coherence._errors import CoherenceError
 from neural_coherence._measure.meter import Meter
 from neural_coherence._readers.examples import Preprocessing
-from neural_coherence._selection import printable
 
 Named = Mapping[str, object]
 
@@ -47,7 +47,7 @@ def select_dataset(
 
 
 def _to_stderr(line: str) -> None:
-    print(printable(line), file=sys.stderr, flush=True)
+    print(one_line(line), file=sys.stderr, flush=True)
 
 
 class DatasetSearch:

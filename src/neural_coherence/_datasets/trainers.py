@@ -12,6 +12,7 @@ from torch import nn
 from neural_coherence._datasets.mixtures import LINE, Mixture
 from neural_coherence._errors import CheckpointError, CoherenceError
 from neural_coherence._measure.calling import unwrapped
+from neural_coherence._measure.loading import load_weights
 from neural_coherence._measure.models import borrowed
 from neural_coherence._readers.examples.read import seeded
 from neural_coherence._readers.runs import open_run
@@ -95,8 +96,7 @@ class Trained:
         except CoherenceError as error:  # an unusable file is the end of a run, but not of a search
             raise CheckpointError(" ".join(str(error).split())) from error
         built = run.build_model(self._spec)
-        # `Run.read` has matched the keys strictly; an adapter's are a subset on purpose.
-        built.model.load_state_dict(run.read(run.checkpoints[0], built.model), strict=False)
+        load_weights(built.model, run.read(run.checkpoints[0], built.model))
         own = {"preprocess": built.preprocess, "forward": built.forward, "config_places": run.config_places}
         with borrowed(built.model, self._device, is_users=False) as placed:
             return placed, own

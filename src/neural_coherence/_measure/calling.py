@@ -39,6 +39,10 @@ class Caller:
     def dtype(self) -> torch.dtype:
         return next((p.dtype for p in self.model.parameters() if p.is_floating_point()), torch.float32)
 
+    @property
+    def parameters(self) -> int:
+        return sum(parameter.numel() for parameter in self.model.parameters())
+
     def place(self, batch: Batch) -> Batch:
         device, dtype = self.device, self.dtype
 

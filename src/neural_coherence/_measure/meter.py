@@ -12,11 +12,11 @@ import torch
 from torch import nn
 
 from neural_coherence._errors import CoherenceError
+from neural_coherence._measure.batching import MAX_BATCH, suitable_batch_size, uses_batch_statistics
 from neural_coherence._measure.calling import (
     Caller,
     Forward,
     logits_of,
-    real_tokens,
     unwrapped,
     usual_forward,
 )
@@ -34,10 +34,6 @@ from neural_coherence._trajectories import ACCURACY, SOURCE, target_key
 
 T = TypeVar("T")
 
-BATCH_VALUES = {"cpu": 1 << 23}  # in the widest layer; a CPU is fastest on batches that its cache holds
-ACCELERATOR_BATCH_VALUES = 1 << 27
-MAX_BATCH = 128
-
 
 class Meter:
     """Reads a model's activations on source and target examples, at whatever weights it holds.
@@ -53,7 +49,7 @@ class Meter:
         exclude: Patterns of layers to leave out.
         forward: `forward(model, batch)`, for a model that is called in an unusual way.
         higher_is_better: False if the source score is a loss or an error.
-        batch_size: Changes speed and memory, never the result. By default it suits the model's size.
+        batch_size: Changes speed, memory and rounding only. By default it suits the model's size.
         max_source: The source's moments come from a fixed sample of this many examples. By default
             a source of up to 64 is used whole, and of a larger one 16.
         groups: The target examples are kept apart in this many groups, for resampling.
@@ -93,7 +89,7 @@ class Meter:
             # Before any rounding, which would hide whether padding reaches the real tokens.
             self._survey = survey(self._caller, self._source, _patterns(include), _patterns(exclude))
         self._fixed_batch_size = 1 if self._survey.unbatchable else batch_size
-        if _uses_batch_statistics(self._caller.model):
+        if uses_batch_statistics(self._caller.model):
             # Then the batch is part of the result, so source and target get batches of one size.
             size = max(2, min(MAX_BATCH, len(self._source), *map(len, self._targets.values())))
             self._fixed_batch_size = size
@@ -121,7 +117,9 @@ class Meter:
         plain = replace(self._caller, autocast=False)
         with plain.evaluating():
             self._caller = with_precision(plain, self._source.batch([0, 1]), precision)
-        self._batch_size = self._fixed_batch_size or self._suitable_batch_size()
+        self._batch_size = self._fixed_batch_size or suitable_batch_size(
+            self._caller, self._survey, self._source, [*self._targets.values()]
+        )
         return "bfloat16" if self._caller.autocast else "float32"
 
     def portable(self, with_accuracy: bool) -> "Meter":
@@ -219,21 +217,6 @@ class Meter:
                 if self._batch_size == 1:
                     raise CoherenceError("The device has no memory for even one example.") from error
                 self._batch_size, self._reducer = self._batch_size // 2, None
-
-    def _suitable_batch_size(self) -> int:
-        values = self._survey.largest
-        if (probed := real_tokens(self._source.batch([0, len(self._source) - 1]))) is not None:
-            sets = (self._source, *self._targets.values())
-            masks = (real_tokens(examples.batch([row])) for examples in sets for row in range(len(examples)))
-            values *= math.ceil(max(mask.shape[1] for mask in masks if mask is not None) / probed.shape[1])
-        budget = BATCH_VALUES.get(self._caller.device.type, ACCELERATOR_BATCH_VALUES)
-        return max(1, min(budget // values, MAX_BATCH))
-
-
-def _uses_batch_statistics(model: nn.Module) -> bool:
-    """Even in eval mode, as few-shot learners often do."""
-    norms = (module for module in model.modules() if isinstance(module, nn.modules.batchnorm._BatchNorm))
-    return any(norm.running_mean is None for norm in norms)
 
 
 def _patterns(given: str | Sequence[str] | None) -> Sequence[str]:

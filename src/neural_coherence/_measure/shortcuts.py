@@ -37,8 +37,7 @@ def with_precision(caller: Caller, batch: Batch, precision: Precision) -> Caller
     faster = replace(caller, autocast=True)
     if precision == "bfloat16":
         return faster
-    is_large = sum(parameter.numel() for parameter in caller.model.parameters()) >= LARGE_MODEL
-    gains = is_large and has_fast_bfloat16(caller.device)
+    gains = caller.parameters >= LARGE_MODEL and has_fast_bfloat16(caller.device)
     return faster if gains and _agree(caller, faster, batch, tolerance=0.1) else caller
 
 

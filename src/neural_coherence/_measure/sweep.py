@@ -7,6 +7,7 @@ from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal
+from warnings import warn
 
 import torch
 from torch import nn
@@ -16,7 +17,7 @@ from neural_coherence._errors import CheckpointError, CoherenceError
 from neural_coherence._measure.job import WEIGHTS, Job, Reading
 from neural_coherence._measure.models import borrowed, meter_for, model_for
 from neural_coherence._measure.remote import agree_on_precision, pool_for, remote_readings
-from neural_coherence._measure.shortcuts import Precision, check_precision
+from neural_coherence._measure.shortcuts import Precision, check_precision, has_fast_bfloat16
 from neural_coherence._methods import RULES
 from neural_coherence._methods.rule import Head
 from neural_coherence._readers.runs import Checkpoint, Run, open_run
@@ -111,6 +112,8 @@ def measure(
             pool = stack.enter_context(closing(pool_for(run, meter, device)))
             readings = remote_readings(pool, run, meter, known, agree_on_precision(pool, meter, precision))
         else:
+            if precision == "bfloat16" and not has_fast_bfloat16(meter.device):
+                warn("This hardware is not built for bfloat16; float32 is far faster on it.", stacklevel=2)
             readings = Job(run, meter, known).readings(run.checkpoints)
         stack.callback(readings.close)
         header = meter.header()

@@ -37,7 +37,10 @@ class Preprocessing:
         mean: Sequence[float] | None = None,
         std: Sequence[float] | None = None,
         text_column: str | None = None,
+        **unknown: object,
     ) -> None:
+        if unknown:  # every other option has been taken out on the way here
+            raise CoherenceError(f"There is no option {min(unknown)!r}. The reference lists them all.")
         if preprocess is not None and not callable(preprocess):
             raise CoherenceError(f"preprocess must be callable, not {type(preprocess).__name__}.")
         self.text_column = text_column

@@ -36,5 +36,5 @@ def line_of(pick: DatasetSelection, rule: rules.Tournament, one: Comparison) -> 
 def distances_of(pick: DatasetSelection) -> np.ndarray:
     """[candidate, L], in the ranking's order. The rule `nearest` ranks by the mean of a row."""
     rows = [pick.evidence.names.index(name) for name in pick.ranking]
-    distances: np.ndarray = np.abs(rules._offsets(pick.evidence)).mean((1, 3))[rows]
+    distances: np.ndarray = np.abs(rules.signature_offsets(pick.evidence)).mean((1, 3))[rows]
     return distances
