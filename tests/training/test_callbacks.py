@@ -158,7 +158,7 @@ def test_of_a_peft_model_only_the_adapter_is_kept_if_nothing_else_trains(trains_
 )
 def test_a_missing_trainer_names_its_extra(extra, module, monkeypatch):
     monkeypatch.setitem(sys.modules, module, None)
-    with pytest.raises(nc.CoherenceError, match=rf"\[{extra}\]"):
+    with pytest.raises(nc.CoherenceError, match=f'{extra} extra.*pip install .*"{extra}>='):
         runpy.run_path(str(Path(nc.__file__).parent / "integrations" / f"{extra}.py"))
 
 
