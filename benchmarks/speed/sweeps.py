@@ -1,6 +1,7 @@
 """Taps against a bare forward pass, and sweeps against the hand-written loop."""
 
 from functools import partial
+from itertools import product
 from pathlib import Path
 from statistics import median
 
@@ -14,7 +15,10 @@ from . import baseline
 from .cases import CASES, SOURCE, TARGET, save_checkpoints
 from .timing import in_turns
 
-COLUMNS = ("model", "layers", "checkpoints", "baseline, s", "taps", "bare pass", "full sweep", "select")
+COLUMNS = (
+    *("model", "layers", "checkpoints", "baseline, s", "taps", "bare pass"),
+    *("full sweep", "select", "full sweep, float32", "select, float32"),
+)
 
 
 def row(name: str, folder: Path, device: str) -> tuple[object, ...]:
@@ -27,12 +31,12 @@ def row(name: str, folder: Path, device: str) -> tuple[object, ...]:
     bare = torch.no_grad()(lambda: [call(model, batch) for batch in batches])
     record, forward = in_turns(1 + max(3, count // 2), partial(recorder.record, 0, 1.0), bare)[:, 1:]
     paths = save_checkpoints(model, folder, count)
-    ours = partial(nc.measure, model, paths, **examples, source_score=range(1, count + 1))
-    loop, full, narrow = in_turns(
-        case.rounds,
-        partial(baseline.sweep, model, paths, batches),
-        lambda: nc.select_checkpoint(ours()).index,
-        lambda: nc.select_checkpoint(ours(only_for="auto")).index,
-    )
-    ratios = record / forward, median(loop) / (count * forward), loop / full, loop / narrow
+
+    def pick(precision: str, only_for: str | None) -> int:
+        options = {"source_score": range(1, count + 1), "precision": precision, "only_for": only_for}
+        return nc.select_checkpoint(nc.measure(model, paths, **examples, **options)).index
+
+    picks = (partial(pick, *way) for way in product(("auto", "float32"), (None, "auto")))
+    loop, *ours = in_turns(case.rounds, partial(baseline.sweep, model, paths, batches), *picks)
+    ratios = record / forward, median(loop) / (count * forward), *(loop / one for one in ours)
     return name, len(recorder.layers), count, f"{median(loop):.3g}", *(f"{median(one):.2f}" for one in ratios)

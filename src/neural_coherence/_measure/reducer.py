@@ -37,6 +37,7 @@ class Reducer:
             _Stack(layers, widths[layers[0]], batch_size, like)
             for layers in grouped + [[layer] for layer in order[narrow:]]
         ]
+        self._widened = like.new_empty(0)  # grows to the widest layer; fresh pages cost more than the copy
         self._stack_of = {layer: stack for stack in self._stacks for layer in stack.layers}
         self._position = torch.from_numpy(np.argsort(order)).to(device)
 
@@ -52,8 +53,10 @@ class Reducer:
             raise CoherenceError(f"it has {stack.width} features in one batch and {width} in another")
         if layer in self._slots:
             self._slots[layer].copy_(activations)
-        else:
-            stack.reduce(activations[None], *self._batch)
+            return
+        if activations.dtype != self._widened.dtype:
+            activations = self._widened.resize_(activations.shape).copy_(activations)
+        stack.reduce(activations[None], *self._batch)
 
     def end_batch(self) -> None:
         for stack in self._stacks:
