@@ -23,12 +23,14 @@ def main() -> None:
     table = TABLES[arguments.table]
     _print(table.COLUMNS)
     print("|---|" + "--:|" * (len(table.COLUMNS) - 1))
-    for name in [None] if table is calls else arguments.models:
+    if table is calls:
         with tempfile.TemporaryDirectory() as folder:
-            for row in (
-                [table.row(name, Path(folder), arguments.device)] if name else calls.rows(Path(folder))
-            ):
+            for row in calls.rows(Path(folder)):
                 _print(row)
+        return
+    for name in arguments.models:
+        with tempfile.TemporaryDirectory() as folder:  # one model's checkpoints at a time: they are large
+            _print(table.row(name, Path(folder), arguments.device))
 
 
 def _print(cells: Sequence[object]) -> None:

@@ -34,7 +34,8 @@ def rows(folder: Path) -> Iterator[tuple[object, ...]]:
     small, large = (_works(folder / str(size[0]), *size) for size in SIZES.values())
     for name in small:
         rounds = 1 if name.startswith("`ncoh measure") else 5
-        yield name, *(f"{1000 * median(one):.0f}" for one in in_turns(rounds, small[name], large[name]))
+        times = [1000 * median(one) for one in in_turns(rounds, small[name], large[name])]
+        yield name, *(f"{ms:,.0f}" if ms >= 10 else f"{ms:.1f}" for ms in times)
 
 
 def _works(folder: Path, count: int, layers: int, classes: int) -> dict[str, Callable[[], object]]:

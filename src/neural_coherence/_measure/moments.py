@@ -69,7 +69,9 @@ class Moments:
         if self._origin is None:
             self._origin = sketch[:, :1].clone()
         sketch -= self._origin
-        self._group_sketch = torch.from_numpy(membership).to(sketch) @ sketch + self._group_sketch
+        # Expanded, or torch would transpose the whole sketch in order to make one product of it.
+        members = torch.from_numpy(membership).to(sketch).expand(len(sketch), -1, -1)
+        self._group_sketch = members.bmm(sketch).add_(self._group_sketch)
         return np.asarray(_to_numpy(vector_norm(sketch, dim=-1)) ** 2)
 
 

@@ -35,8 +35,8 @@ def find_weights(tree: Any, depth: int = 0) -> Weights:
         saved, aside = inside("state_dict"), inside("current_model_state")
         return Weights(aside or saved, saved if aside else {}, composite=True)
 
-    names = [key for key in tree if isinstance(key, str) and not _TRAINING_STATE.search(key)]
-    nested = {name: state for name in names if (state := inside(name))}
+    names = [key for key, value in tree.items() if isinstance(value, dict) and isinstance(key, str)]
+    nested = {name: state for name in names if not _TRAINING_STATE.search(name) and (state := inside(name))}
     ema = next((nested.pop(name) for name in list(nested) if _EMA.search(name)), {})
     ema.pop("n_averaged", None)  # the counter of torch's AveragedModel
     if usual := next((key for key in _USUAL_KEYS if key in nested), None):
