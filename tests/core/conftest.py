@@ -9,10 +9,9 @@ from neural_coherence._cli import main
 
 @pytest.fixture(autouse=True)
 def isolated(tmp_path, monkeypatch):
-    """Each test has its own working folder, cache and seed."""
+    """Each test has its own working folder and cache."""
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.chdir(tmp_path)
-    torch.manual_seed(0)
 
 
 @pytest.fixture
