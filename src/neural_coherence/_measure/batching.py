@@ -23,7 +23,8 @@ def suitable_batch_size(caller: Caller, survey: Survey, source: Examples, others
         values *= math.ceil(max(mask.shape[1] for mask in masks if mask is not None) / probed.shape[1])
     budget = ACCELERATOR_VALUES
     if caller.device.type == "cpu":
-        budget = min(max(CPU_VALUES, caller.parameters // WEIGHTS_A_VALUE), budget) * (1 + caller.autocast)
+        weights = caller.parameters * (1 + caller.autocast)  # autocast rounds them anew for each batch
+        budget = min(max(CPU_VALUES, weights // WEIGHTS_A_VALUE), budget)
     return max(1, min(budget // values, MAX_BATCH))
 
 

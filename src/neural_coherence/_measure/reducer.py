@@ -32,19 +32,28 @@ class Reducer:
         narrow = int((np.cumsum(self.widths[order]) <= room).sum())
         grouped = [list(same) for _, same in groupby(order[:narrow], widths.__getitem__)]
         # Squares overflow in half precision.
-        like = torch.empty(0, dtype=torch.promote_types(dtype, torch.float32), device=device)
+        self._like = torch.empty(0, dtype=torch.promote_types(dtype, torch.float32), device=device)
         self._stacks = [
-            _Stack(layers, widths[layers[0]], batch_size, like)
+            _Stack(layers, widths[layers[0]], batch_size, self._like)
             for layers in grouped + [[layer] for layer in order[narrow:]]
         ]
-        self._widened = like.new_empty(0)  # grows to the widest layer; fresh pages cost more than the copy
+        self._widened = self._like.new_empty(0)  # for half precision; fresh pages cost more than the copy
         self._stack_of = {layer: stack for stack in self._stacks for layer in stack.layers}
         self._position = torch.from_numpy(np.argsort(order)).to(device)
 
     def begin_batch(self, rows: range, examples: int, sketched: bool) -> None:
         """The batch holds these `rows` of a set of so many `examples`."""
-        self._batch = len(rows), rows.start == 0, rows.stop == examples, sketched
+        self._batch = len(rows), rows.start == 0, rows.stop == examples
         self._slots = {layer: slot for stack in self._stacks for layer, slot in stack.slots(len(rows))}
+        # Made before the forward pass: small blocks between its activations would fragment the heap.
+        shapes = {"sum": [len(rows)], "norm": [len(rows)], "total_norm": []}
+        shapes |= {"sketch": [len(rows), SKETCH]} if sketched else {}
+        self._results = {
+            name: self._like.new_zeros(len(self.widths), *shape) for name, shape in shapes.items()
+        }
+        parts = (result.split([len(one.layers) for one in self._stacks]) for result in self._results.values())
+        for stack, *own in zip(self._stacks, *parts, strict=True):
+            stack.results = dict(zip(shapes, own, strict=True))
 
     def add(self, layer: int, activations: Tensor) -> None:
         """Take one layer's [batch, D] now: an in-place operation may change it next."""
@@ -54,7 +63,7 @@ class Reducer:
         if layer in self._slots:
             self._slots[layer].copy_(activations)
             return
-        if activations.dtype != self._widened.dtype:
+        if activations.dtype != self._like.dtype:
             activations = self._widened.resize_(activations.shape).copy_(activations)
         stack.reduce(activations[None], *self._batch)
 
@@ -65,7 +74,7 @@ class Reducer:
 
     def take(self, name: str) -> Tensor:
         """[layer, ...]: each example's "sum", "norm" or "sketch"; after the last batch, "total_norm"."""
-        return torch.cat([stack.results.pop(name) for stack in self._stacks]).index_select(0, self._position)
+        return self._results[name].index_select(0, self._position)
 
 
 class _Stack:
@@ -74,15 +83,16 @@ class _Stack:
     def __init__(self, layers: list[int], width: int, batch_size: int, like: Tensor) -> None:
         self.layers, self.width, self._like = layers, width, like
         self.copies = like.new_empty(len(layers), batch_size, width) if len(layers) > 1 else None
-        self.results: dict[str, Tensor] = {}
+        self.results: dict[str, Tensor] = {}  # its rows of the reducer's
         self._total = like.new_empty(0)  # the sum of the examples so far, if they come in several batches
 
     def slots(self, count: int) -> list[tuple[int, Tensor]]:
         return [] if self.copies is None else list(zip(self.layers, self.copies[:, :count], strict=True))
 
-    def reduce(self, values: Tensor, count: int, is_first: bool, is_last: bool, sketched: bool) -> None:
+    def reduce(self, values: Tensor, count: int, is_first: bool, is_last: bool) -> None:
         values = values[:, :count].to(self._like)
-        self.results = {"sum": values.sum(2), "norm": _norms(values)}
+        torch.sum(values, 2, out=self.results["sum"])
+        _norms(values, out=self.results["norm"])
         if is_first and is_last:
             total = values.sum(1)
         elif is_first:
@@ -90,21 +100,20 @@ class _Stack:
         else:
             total = self._total.add_(values.sum(1))
         if is_last:
-            self.results["total_norm"] = _norms(total)
-        if sketched and self.width > SKETCH:
-            self.results["sketch"] = values.gather(
-                2, _sketched(self.width, values.device).expand(*values.shape[:2], -1)
-            )
-        elif sketched:
-            self.results["sketch"] = torch.nn.functional.pad(values, (0, SKETCH - self.width))
+            _norms(total, out=self.results["total_norm"])
+        if (sketch := self.results.get("sketch")) is None:
+            return
+        if self.width > SKETCH:
+            torch.gather(values, 2, _sketched(self.width, values.device).expand_as(sketch), out=sketch)
+        else:
+            sketch[..., : self.width] = values
 
 
-def _norms(rows: Tensor) -> Tensor:
+def _norms(rows: Tensor, out: Tensor) -> None:
     width = rows.shape[-1]
     if width > 4 * RUN_LENGTH:
         rows = vector_norm(rows.unflatten(-1, (-1, _run_length(width))), dim=-1)
-    norms: Tensor = vector_norm(rows, dim=-1)
-    return norms
+    vector_norm(rows, dim=-1, out=out)
 
 
 @cache
