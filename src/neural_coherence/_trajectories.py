@@ -18,7 +18,7 @@ from neural_coherence._domain import MOMENTS, RECORDED, Domain
 from neural_coherence._errors import CoherenceError
 from neural_coherence._store import Arrays, Entry, ExampleSet, Header
 
-SOURCE, TARGET, ACCURACY = "source", "target", "accuracy"
+SOURCE, TARGET, ACCURACY, WEIGHTS = "source", "target", "accuracy", "weights_digest"
 
 
 def target_key(name: str) -> str:
@@ -38,6 +38,7 @@ class Trajectories:
     source_domain: Domain
     target_domains: Mapping[str, Domain]
     header: Header
+    digests: tuple[str | None, ...]  # of the weights that a sweep read
 
     @property
     def layers(self) -> tuple[str, ...]:
@@ -147,6 +148,7 @@ class Trajectories:
             self,
             steps=self.steps[kept],
             paths=self.paths[kept],
+            digests=self.digests[kept],
             source_score=None if self.source_score is None else _if_any(self.source_score[kept]),
             source_domain=self.source_domain.at(kept),
             target_domains={name: domain.at(kept) for name, domain in self.target_domains.items()},
@@ -161,9 +163,10 @@ class Trajectories:
                 int(step),
                 self.paths[index],
                 None if self.source_score is None else float(self.source_score[index]),
-                {name: column[index] for name, column in columns.items() if column is not None},
+                {name: column[index] for name, column in columns.items() if column is not None}
+                | ({WEIGHTS: np.frombuffer(bytes.fromhex(digest), np.uint8)} if digest else {}),
             )
-            for index, step in enumerate(self.steps)
+            for index, (step, digest) in enumerate(zip(self.steps, self.digests, strict=True))
         ]
         targets = {name: _described(domain) for name, domain in self.target_domains.items()}
         with closing(_store.Store(Path(path))) as store:
@@ -184,6 +187,7 @@ class Trajectories:
             source_domain=_stacked(readings, SOURCE, header.source),
             target_domains={k: _stacked(readings, target_key(k), one) for k, one in header.targets.items()},
             header=header,
+            digests=tuple(one[WEIGHTS].tobytes().hex() if WEIGHTS in one else None for one in readings),
         )
 
     @classmethod
@@ -225,6 +229,7 @@ class Trajectories:
             source_domain=Domain(ours, source_count),
             target_domains={name: Domain(moments, target_count) for name, moments in theirs.items()},
             header=Header(names, ExampleSet(source_count), targets, bool(higher_is_better)),
+            digests=(None,) * len(times),
         )
 
 

@@ -16,8 +16,8 @@ from neural_coherence._measure.meter import Meter
 from neural_coherence._measure.staging import CudaStaging, Staging
 from neural_coherence._readers.runs import Checkpoint, Fetched, Run
 from neural_coherence._store import Arrays
+from neural_coherence._trajectories import WEIGHTS
 
-WEIGHTS = "weights_digest"  # kept beside the numbers, so that duplicates show without a second fetch
 READ_AHEAD_BYTES = 8 << 20  # reading less is all Python, and a thread would only fight over the interpreter
 
 Fetch = Callable[[], tuple[Fetched, str] | None]

@@ -14,7 +14,7 @@ from torch import nn
 
 from neural_coherence._cluster import check_cluster_options, connected
 from neural_coherence._errors import CheckpointError, CoherenceError
-from neural_coherence._measure.job import WEIGHTS, Job, Reading
+from neural_coherence._measure.job import Job, Reading
 from neural_coherence._measure.models import borrowed, meter_for, model_for
 from neural_coherence._measure.remote import agree_on_precision, pool_for, remote_readings
 from neural_coherence._measure.shortcuts import Precision, check_precision, has_fast_bfloat16
@@ -23,7 +23,7 @@ from neural_coherence._methods.rule import Head
 from neural_coherence._readers.runs import Checkpoint, Run, open_run
 from neural_coherence._selection import check_choices
 from neural_coherence._store import Entry, Header, Origin, Store
-from neural_coherence._trajectories import Trajectories
+from neural_coherence._trajectories import WEIGHTS, Trajectories
 
 AnyPath = str | PathLike[str]
 Progress = Callable[[int, int], None]
