@@ -1,6 +1,7 @@
 """What is particular to each trainer."""
 
 import csv
+import json
 import runpy
 import sys
 from pathlib import Path
@@ -10,6 +11,7 @@ import pytest
 import tokenizers
 import torch
 import transformers
+from huggingface_hub.utils import filter_repo_objects
 from lightning.pytorch.callbacks import EMAWeightAveraging
 from safetensors.torch import load_file
 from training.trainings import (
@@ -23,6 +25,7 @@ from training.trainings import (
     assert_same_run,
     assert_same_weights,
     bert,
+    kept_steps,
     weights_of,
     with_lightning,
     with_transformers,
@@ -133,6 +136,72 @@ def test_transformers_may_restore_its_own_callbacks(tmp_path):
     with_transformers(tmp_path, {}, num_train_epochs=2)
     resumed = with_transformers(tmp_path, {}, resume=4, restore_callback_states_from_checkpoint=True)
     assert resumed.recorder.trajectories.steps.tolist() == [2, 4, 6, 8, 10, 12]
+
+
+def published(root):
+    """What the Trainer uploads of its output folder, beside whole checkpoints."""
+    files = [path.relative_to(root).as_posix() for path in root.rglob("*") if path.is_file()]
+    return list(filter_repo_objects(files, ignore_patterns=["_*", "checkpoint-*"]))
+
+
+@pytest.mark.parametrize("options", [{}, {"folder": None}])
+def test_transformers_publishes_nothing_of_the_target_and_resumes(options, tmp_path):
+    with_transformers(tmp_path, options, num_train_epochs=2)
+    assert not published(tmp_path)
+    state = json.loads((tmp_path / "checkpoint-4" / "trainer_state.json").read_text())
+    assert len(state["stateful_callbacks"]["neural_coherence"]["json"]) < 800
+    resumed = with_transformers(tmp_path, options, resume=4, num_train_epochs=3)
+    assert resumed.recorder.trajectories.steps.tolist() == [2, 4, 6]
+    assert bool(kept_steps(resumed.recorder.trajectories)) == (not options)
+
+
+@pytest.mark.filterwarnings("ignore:.*Another training used")
+@pytest.mark.parametrize("reruns", [False, True])
+def test_transformers_moves_a_recording_out_of_what_it_publishes(reruns, tmp_path):
+    with pytest.warns(RuntimeWarning, match="would publish"):
+        old = with_transformers(tmp_path, BY_SCORE | {"folder": tmp_path / "coherence"}, num_train_epochs=3)
+    (tmp_path / "coherence" / "notes.txt").write_text("mine")
+    if reruns:
+        with_transformers(tmp_path, {}, num_train_epochs=1, save_strategy="no")
+        (aside,) = tmp_path.glob("_coherence/trajectories-*")
+        assert kept_steps(nc.load(aside)) == [2, 4, 6]
+    resumed = with_transformers(tmp_path, BY_SCORE, resume=6, num_train_epochs=4)
+    assert published(tmp_path) == ["coherence/notes.txt"]
+    assert kept_steps(nc.load(tmp_path / "_coherence" / "trajectories.ncoh")) == [2, 4, 6, 8]
+    assert_same_weights(weights_of(resumed.model), old.seen[BEST_STEP])
+
+
+def test_transformers_refuses_a_folder_that_it_is_set_to_publish(tmp_path, monkeypatch):
+    monkeypatch.setattr(transformers.Trainer, "init_hf_repo", lambda *_, **__: None)
+    with pytest.raises(nc.CoherenceError, match="would publish"):
+        with_transformers(tmp_path, {"folder": tmp_path / "mine"}, push_to_hub=True, save_strategy="no")
+
+
+@pytest.mark.parametrize(("metric", "pick"), [("wer", 2), ("f1", 4), ("margin", 4)])
+def test_transformers_trusts_a_known_name_over_its_default_direction(metric, pick, tmp_path):
+    settings = {"metric": metric, "metric_for_best_model": metric, "num_train_epochs": 2}
+    assert with_transformers(tmp_path, BY_SCORE, **settings).recorder.choice.step == pick
+
+
+@pytest.mark.parametrize(("size", "saved"), [(20, True), (24, True), (24, False)])
+def test_a_kept_adapter_holds_the_embeddings_if_they_were_resized(size, saved, tmp_path):
+    bert().save_pretrained(tmp_path / "base")
+
+    def base():
+        model = type(bert()).from_pretrained(tmp_path / "base") if saved else bert()
+        model.resize_token_embeddings(size, mean_resizing=False)
+        return model
+
+    model = peft.get_peft_model(base(), peft.LoraConfig(task_type="SEQ_CLS", r=2))
+    model.get_input_embeddings().weight.data[20:] = 0.5
+    recorder = nc.Recorder(model, source=TEXTS, target=TARGET_TEXTS, folder=tmp_path, method="source-val")
+    for step in (1, 2, 2):
+        recorder.record(step, step)
+    assert recorder.restore() == 2
+    kept = load_file(Path(recorder.choice.path) / "adapter_model.safetensors")
+    assert any("word_embeddings" in name for name in kept) == (size > 20)
+    loaded = peft.PeftModel.from_pretrained(base(), recorder.choice.path)
+    assert_same_weights(weights_of(loaded), weights_of(model))
 
 
 @pytest.mark.parametrize("trains_more", [False, True])

@@ -25,7 +25,8 @@ pytestmark = pytest.mark.parametrize("loop", LOOPS)
 
 
 def stored(root):
-    return nc.load(root / "coherence" / "trajectories.ncoh")
+    (result,) = root.glob("*coherence/*.ncoh")
+    return nc.load(result)
 
 
 def test_training_is_bit_identical(loop, tmp_path):

@@ -2,6 +2,8 @@ import copy
 import errno
 import sqlite3
 import warnings
+from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -23,7 +25,7 @@ from training.trainings import (
 import neural_coherence as nc
 from neural_coherence._measure import live_weights
 from neural_coherence._measure.stopping import DEFAULT_PATIENCE, waited
-from neural_coherence._store import Store
+from neural_coherence._store import Store, read
 
 pytestmark = pytest.mark.filterwarnings("error:neural-coherence")
 
@@ -45,6 +47,14 @@ def record(recorder, model, scores, start=1):
 
 def weight_files(folder):
     return sorted(folder.glob(".weights-*/*"))
+
+
+def without_the_trainings_name(result):
+    """As version 0.1 wrote it."""
+    header, entries = read(result)
+    result.unlink()
+    with closing(Store(result)) as store:
+        store.write(header, [replace(one, key=one.key.partition("@")[0]) for one in entries])
 
 
 @pytest.fixture
@@ -162,6 +172,104 @@ def test_files_of_others_are_left_alone(model, tmp_path):
     record(recorder, model, [0.3, 0.4], start=3)
     assert all(path.exists() for path in others)
     assert recorder.trajectories.paths[1] == str(others[-1])
+
+
+@pytest.mark.parametrize("keep", [0, 2])
+@pytest.mark.parametrize("named", [True, False])
+def test_an_earlier_training_is_set_aside_whole_and_resumes(keep, named, tmp_path):
+    result = tmp_path / "trajectories.ncoh"
+    first = recorder_of(model := network(), folder=tmp_path, keep=keep)
+    seen = record(first, model, [0.1, 0.9, 0.2])
+    if not named:
+        without_the_trainings_name(result)
+    # The same seed gives the same readings, and still it is another training.
+    second = recorder_of(model := network(), folder=tmp_path, keep=keep)
+    with pytest.warns(RuntimeWarning, match="Another training used") as said:
+        record(second, model, [0.3, 0.4])
+    (aside,) = tmp_path.glob("trajectories-*")
+    assert str(aside) in str(said[0].message)
+    assert_same_run(nc.load(aside), first.trajectories)
+    assert kept_steps(nc.load(aside)) == [2, 3][:keep]
+    assert_same_run(nc.load(result), second.trajectories)
+
+    resumed = recorder_of(model, folder=tmp_path, keep=keep)
+    resumed.load_state_dict(first.state_dict())
+    with pytest.warns(RuntimeWarning, match="Another training used"):
+        record(resumed, model, [0.5], start=4)
+    assert nc.load(result).source_score.tolist() == [0.1, 0.9, 0.2, 0.5]
+    others = [nc.load(path) for path in tmp_path.glob("trajectories-*")]
+    assert [kept_steps(run) for run in others if len(run) == 2] == [[1, 2][:keep]]
+    assert all(kept_steps(run) is not None for run in others)
+    if keep:
+        resumed.restore()
+        assert_same_weights(weights_of(model), seen[2])
+
+
+@pytest.mark.parametrize("keep", [0, 2])
+def test_a_result_without_the_trainings_name_resumes_in_place(model, keep, tmp_path):
+    first, resumed = (recorder_of(model, folder=tmp_path, keep=keep) for _ in range(2))
+    record(first, model, [0.1, 0.9])
+    without_the_trainings_name(tmp_path / "trajectories.ncoh")
+    resumed.load_state_dict(first.state_dict())
+    record(resumed, model, [0.5], start=3)
+    assert [len(nc.load(path)) for path in tmp_path.glob("*.ncoh")] == [3]
+
+
+def test_two_trainings_at_once_keep_a_result_each(model, tmp_path):
+    older, newer = recorder_of(model, folder=tmp_path), recorder_of(model, folder=tmp_path)
+    record(older, model, [1])
+    with pytest.warns(RuntimeWarning, match="Another training used"):
+        record(newer, model, [-1])
+    for step in (2, 3):
+        record(older, model, [step], start=step)
+        record(newer, model, [-step], start=step)
+    results = [nc.load(path).source_score.tolist() for path in sorted(tmp_path.glob("*.ncoh"))]
+    assert results == [[1, 2, 3], [-1, -2, -3]]
+
+
+def test_whenever_a_kill_comes_the_result_names_whole_weights(model, tmp_path, monkeypatch):
+    recorder, moments = recorder_of(model, folder=tmp_path, keep=1), []
+    record(recorder, model, [0.1])
+
+    def watched(action):
+        def act(*arguments, **options):
+            for path in filter(None, nc.load(tmp_path / "trajectories.ncoh").paths):
+                moments.append(load_file(path).keys() == model.state_dict().keys())
+            return action(*arguments, **options)
+
+        return act
+
+    for owner, name in ((live_weights, "save_file"), (Path, "replace"), (Path, "unlink"), (Store, "write")):
+        monkeypatch.setattr(owner, name, watched(getattr(owner, name)))
+    record(recorder, model, [0.2, 0.3], start=2)
+    recorder.record(3, 0.3)
+    assert len(moments) >= 12 and all(moments)
+    assert len(weight_files(tmp_path)) == 1
+
+
+def test_steps_go_back_only_on_a_resume(model, tmp_path):
+    recorder = recorder_of(model, folder=tmp_path)
+    record(recorder, model, [0.1, 0.2, 0.3, 0.4])
+    for step in (1, 3):
+        with pytest.raises(nc.CoherenceError, match="load_state_dict"):
+            recorder.record(step, 0.5)
+    assert (
+        kept_steps(recorder.trajectories)
+        == kept_steps(nc.load(tmp_path / "trajectories.ncoh"))
+        == [1, 2, 3, 4]
+    )
+    recorder.load_state_dict(recorder.state_dict())
+    recorder.record(3, 0.5)
+    assert recorder.trajectories.source_score.tolist() == [0.1, 0.2, 0.5]
+    with pytest.raises(nc.CoherenceError, match="load_state_dict"):
+        recorder.record(1, 0.5)
+
+
+def test_a_resume_may_correct_the_direction(model):
+    wrong, right = (recorder_of(model, metric="wer", higher_is_better=higher) for higher in (True, False))
+    record(wrong, model, [{"wer": 0.1}, {"wer": 0.9}])
+    right.load_state_dict(wrong.state_dict())
+    assert (wrong.choice.step, right.choice.step) == (2, 1)
 
 
 def test_nan_is_left_out_and_training_goes_on(model, tmp_path):

@@ -150,7 +150,16 @@ def with_lightning(root, options, *, resume=None, kill_at=None, module=None, cal
 
 
 def with_transformers(
-    root, options, *, resume=None, kill_at=None, model=None, sets=TEXTS, tokenizer=None, **settings
+    root,
+    options,
+    *,
+    resume=None,
+    kill_at=None,
+    model=None,
+    sets=TEXTS,
+    tokenizer=None,
+    metric="accuracy",
+    **settings,
 ):
     model, seen = model or bert(), {}
     defaults = {
@@ -168,7 +177,7 @@ def with_transformers(
         train_dataset=TEXTS,
         eval_dataset=sets,
         processing_class=tokenizer,
-        compute_metrics=lambda _: {"accuracy": _validated(seen, trainer.state.global_step, model, kill_at)},
+        compute_metrics=lambda _: {metric: _validated(seen, trainer.state.global_step, model, kill_at)},
     )
     if options is not None:
         ours = for_transformers.CoherenceCallback(trainer, **{"target": TARGET_TEXTS} | options)

@@ -1,10 +1,12 @@
 """A training's folder: the stored result, and the weights that may yet be picked.
 
-    trajectories.ncoh
+    trajectories.ncoh                    the newest training's
+    trajectories-TRAINING.ncoh           an earlier one's, set aside
     .weights-TRAINING/step-STEP-READING.safetensors
 
-TRAINING is a random name that resumes inherit, so no other training's files are ever touched. READING
-tells apart two attempts at one step. The dot keeps a sweep of the run from taking these for its own.
+TRAINING is a random name that resumes inherit, so no other training's files are ever touched. A result
+bears it in the keys of its readings. READING tells apart two attempts at one step. The dot keeps a sweep
+of the run from taking the weights for its own.
 """
 
 import os
@@ -12,16 +14,17 @@ import re
 import shutil
 import tempfile
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing, suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from neural_coherence._errors import CoherenceError, StoreError
 from neural_coherence._measure.history import Record
-from neural_coherence._store import Arrays, Entry, Header, Store
+from neural_coherence._store import Arrays, Entry, Header, Store, UnusableFileError, read
 
-RESULT = "trajectories.ncoh"
+RESULT, RESULTS = "trajectories.ncoh", "trajectories*.ncoh"
 
 _OURS = re.compile(r"step--?\d+-[0-9a-f]{8}(\.safetensors)?(\.partial)?")
 
@@ -29,8 +32,12 @@ _OURS = re.compile(r"step--?\d+-[0-9a-f]{8}(\.safetensors)?(\.partial)?")
 class Archive:
     def __init__(self, folder: Path, suffix: str) -> None:
         self.folder, self._suffix = folder.expanduser().absolute(), suffix
-        self.training = uuid.uuid4().hex[:8]
+        self.training = _new_name()
         self.stored: set[str] = set()  # the readings that the result is known to hold
+        self._resumed: set[str] = set()  # readings by which to know our result if it bears no name
+
+    def resume(self, training: str, keys: Iterable[str]) -> None:
+        self.training, self.stored, self._resumed = training, set(), set(keys)
 
     def check(self) -> None:
         """Fail now if the folder cannot be written, or something else has the result's name."""
@@ -42,37 +49,44 @@ class Archive:
         with closing(Store(self.folder / RESULT)) as store:
             store.keys()
 
-    def strangers(self) -> list[Path]:
-        """The weights that other trainings left here."""
-        return sorted(set(self.folder.glob(".weights-*")) - {self._weights})
-
     def kept(self, records: Sequence[Record]) -> dict[int, str]:
         """The paths of those whose weights are here, by step."""
         present = {path.name for path in self._files()}
         return {one.step: str(self._path(one)) for one in records if self._name(one) in present}
 
-    def keep(self, wanted: Sequence[Record], newest: Record, write: Callable[[Path], None]) -> None:
-        """Hold the weights of `wanted` and no others. Deletes first, so that a budget is never exceeded."""
-        staying = set(map(self._path, wanted))
-        # The same reading need not mean the same weights, so the newest is always written afresh.
-        for path in set(self._files()) - (staying - {self._path(newest)}):
+    def add(self, record: Record, write: Callable[[Path], None]) -> None:
+        """The same reading need not mean the same weights, so these are always written afresh."""
+        _put(self._path(record), write)
+
+    def prune(self, staying: Iterable[str]) -> None:
+        for path in set(self._files()) - set(map(Path, staying)):
             _remove(path)
-        if self._path(newest) in staying:
-            self._put(self._path(newest), write)
+
+    def claim(self) -> Path | None:
+        """Free the result's name for this training. Returns where another's result went."""
+        result, ours, aside = self.folder / RESULT, _aside(self.folder, self.training), None
+        if (owner := _owner(result)) not in (None, self.training, *self._resumed):
+            aside = result.rename(_vacant(self.folder, owner))
+        if ours.exists() and not result.exists():
+            ours.rename(result)
+        return aside
 
     def store(self, header: Header, entries: Sequence[Entry]) -> None:
         """Old steps lose their paths, so the whole list is written each time. Their readings need not be."""
-        path = self.folder / RESULT
+        path = _aside(self.folder, self.training)  # there if a newer training began while this one runs
+        path = path if path.exists() else self.folder / RESULT
+        known = {f"{key}@{self.training}" for key in self.stored if path.exists()}
         with closing(Store(path)) as store:
-            store.write(header, entries, known=self.stored if path.exists() else ())
+            store.write(header, [replace(one, key=f"{one.key}@{self.training}") for one in entries], known)
         self.stored = {entry.key for entry in entries if entry.key}
 
     def readings(self, keys: set[str], before: Path) -> dict[str, Arrays]:
         """Those of `keys` that are found here, or in the folder that the training used `before`."""
         found: dict[str, Arrays] = {}
-        for folder in dict.fromkeys((self.folder, before)):
-            with suppress(StoreError), closing(Store(folder / RESULT)) as store:
-                found |= {key: store.reading(key) for key in (keys - found.keys()) & store.keys()}
+        for path in {*self.folder.glob(RESULTS), *before.glob(RESULTS)}:
+            with suppress(StoreError), closing(Store(path)) as store:
+                held = {key.partition("@")[0]: key for key in store.keys()}  # noqa: SIM118
+                found |= {key: store.reading(held[key]) for key in (keys - found.keys()) & held.keys()}
         return found
 
     def inherit(self, records: Sequence[Record], before: Path) -> None:
@@ -81,7 +95,7 @@ class Archive:
             ours = self._path(record)
             theirs = before / ours.relative_to(self.folder)
             if theirs.exists() and not ours.exists():
-                self._put(ours, partial(_duplicate, theirs))
+                _put(ours, partial(_duplicate, theirs))
 
     @property
     def _weights(self) -> Path:
@@ -96,16 +110,65 @@ class Archive:
     def _files(self) -> list[Path]:
         return [path for path in self._weights.glob("step-*") if _OURS.fullmatch(path.name)]
 
-    def _put(self, path: Path, write: Callable[[Path], None]) -> None:
-        """Whole or not at all."""
-        draft = path.with_name(f"{path.name}.partial")
-        self._weights.mkdir(parents=True, exist_ok=True)
-        try:
-            _remove(draft)
-            write(draft)
-            draft.rename(path)
-        finally:
-            _remove(draft)
+
+def relocate(old: Path, new: Path) -> None:
+    """Move all recordings in `old`, and nothing else, to `new`. Calling it again finishes a broken move."""
+    for path in list(old.glob(".weights-*/*")):
+        if not (moved := new / path.relative_to(old)).exists():
+            os.renames(path, moved)
+
+    def followed(entry: Entry) -> Entry:
+        moved = new.joinpath(*Path(entry.path or "").parts[-2:])
+        return replace(entry, path=str(moved)) if _OURS.fullmatch(moved.name) and moved.exists() else entry
+
+    for path in list(old.glob(RESULTS)):
+        with suppress(StoreError), closing(Store(path)) as store:
+            header, entries = read(path)
+            store.write(header, list(map(followed, entries)), store.keys())
+        os.renames(path, _vacant(new, _owner(path)) if (new / path.name).exists() else new / path.name)
+
+
+def _new_name() -> str:
+    return uuid.uuid4().hex[:8]
+
+
+def _owner(result: Path) -> str | None:
+    """The training that wrote it, or else its first reading's key. None if it holds nothing."""
+    with closing(Store(result)) as store:
+        if not store.keys():
+            return None
+    try:
+        entries = read(result)[1]
+    except UnusableFileError:
+        return _new_name()
+    # A result without the name in its keys may still show it in the paths of its weights.
+    named = re.search(r"(?:@|\.weights-)([0-9a-f]{8})\b", str([(one.key, one.path) for one in entries]))
+    return named[1] if named else entries[0].key
+
+
+def _aside(folder: Path, training: str) -> Path:
+    return folder / f"trajectories-{training[:8]}.ncoh"
+
+
+def _vacant(folder: Path, training: str | None) -> Path:
+    path = _aside(folder, training or _new_name())
+    return _vacant(folder, None) if path.exists() else path
+
+
+def _put(path: Path, write: Callable[[Path], None]) -> None:
+    """Whole or not at all, and what was there stays until then."""
+    draft = path.with_name(f"{path.name}.partial")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        _remove(draft)
+        write(draft)
+        if path.is_dir():  # one folder cannot replace another
+            for file in draft.iterdir():
+                file.replace(path / file.name)
+        else:
+            draft.replace(path)
+    finally:
+        _remove(draft)
 
 
 def _remove(path: Path) -> None:

@@ -32,6 +32,10 @@ class History:
     def picks(self) -> list[int]:
         return [record.pick for record in self.records]
 
+    @property
+    def last_step(self) -> int | None:
+        return max([*(one.step for one in self.records), *(step for step, _ in self.left_out)], default=None)
+
     def rewind(self, step: int) -> None:
         """Forget `step` and all after it."""
         self.records = [record for record in self.records if record.step < step]

@@ -88,20 +88,27 @@ class Keeper:
         header: Callable[[], Header],
         state: Mapping[str, Tensor],
     ) -> tuple[Archive, dict[int, str]]:
-        newest = history.records[-1]
-        if len(history.records) == 1 and (others := archive.strangers()):
-            self._ranks.warn(
-                f"Another training used {archive.folder}. Its result is replaced; its weights stay in "
-                f"{others[0].name} until you delete them. To resume it, load its state first."
-            )
+        """In an order in which a kill leaves whole weights at every path that the result names."""
+        records, newest = history.records, history.records[-1]
+
+        def wanted(*coming: int) -> list[Record]:
+            return _by_worth(records, ranking, {*archive.kept(records), *coming})[: self._capacity]
+
         with self._ranks.forgiving(f"The weights of step {newest.step} are not kept"):
-            if self._weights:
-                available = {*archive.kept(history.records), newest.step}
-                wanted = _by_worth(history.records, ranking, available)[: self._capacity]
-                archive.keep(wanted, newest, partial(self._weights.write, state))
+            if self._weights and newest in wanted(newest.step):
+                archive.add(newest, partial(self._weights.write, state))
+        aside = None
         with self._ranks.forgiving(f"Step {newest.step} is not stored yet"):
-            self._kept = archive.kept(history.records)
+            self._kept = archive.kept(wanted() if self._weights else records)
+            aside = None if archive.stored else archive.claim()
             archive.store(*self.result(history, header()))
+        with self._ranks.forgiving("Old weights are not deleted"):
+            if self._weights:
+                archive.prune(self._kept.values())
+        if aside:
+            self._ranks.warn(
+                f"Another training used {archive.folder}. Its result is now {aside}, and its weights stay."
+            )
         return archive, self._kept
 
     def _find(self, state: Mapping[str, Any]) -> tuple[History, Archive | None, dict[int, str]]:
@@ -111,7 +118,7 @@ class Keeper:
         before = Path(place["folder"])
         if archive is None:
             raise CoherenceError(f"The saved state was recorded into {before}. Resume with folder= too.")
-        archive.training = place["training"]
+        archive.resume(place["training"], [record["key"] for record in state["records"]])
         history = History.from_state(state, partial(archive.readings, before=before))
         with self._ranks.forgiving(f"Some weights from {before} are not taken over"):
             archive.inherit(history.records, before)
@@ -124,14 +131,14 @@ class Keeper:
 
 
 def _capacity(keep: int | str, size: int) -> int:
-    """How many checkpoints of `size` bytes the budget allows."""
+    """How many checkpoints of `size` bytes to keep."""
     if type(keep) is int and keep > 0:
         return keep
     budget = re.fullmatch(r"(\d+(?:\.\d+)?) *([kmgt]b)", str(keep).lower())
     if budget is None:
         raise CoherenceError(f"keep must be a number of checkpoints or a size such as '20GB', not {keep!r}.")
     if count := int(float(budget[1]) * UNITS[budget[2]] // size):
-        return count
+        return max(count - 1, 1)  # with room for the one being written
     raise CoherenceError(f"keep={keep!r} is too small: one checkpoint takes {size:,} bytes.")
 
 

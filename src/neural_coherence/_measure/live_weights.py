@@ -43,6 +43,8 @@ class LiveWeights:
     def __init__(self, model: nn.Module, ranks: Ranks) -> None:
         self._model: Any = model
         self._ranks = ranks
+        self._has_adapter = hasattr(model, "active_peft_config")
+        self._with_embeddings = self._has_adapter and _may_be_resized(model)
         self.is_adapter = _holds_all_that_trains(self._adapter(), model)
         self.size = HEADER_BYTES + sum(
             tensor.numel() * tensor.element_size() + len(name) + ENTRY_BYTES
@@ -90,8 +92,29 @@ class LiveWeights:
         return dict(untied.values())
 
     def _adapter(self) -> dict[str, Tensor]:
-        is_one_adapter = hasattr(self._model, "active_peft_config")
-        return as_peft_saves(self._model, tensors_of(self._model), False) if is_one_adapter else {}
+        if not self._has_adapter:
+            return {}
+        return as_peft_saves(self._model, tensors_of(self._model), self._with_embeddings)
+
+
+def _may_be_resized(model: Any) -> bool:
+    """Whether the base may lack the model's embeddings. PEFT's own test asks the hub, and says no offline."""
+    config, adapter = getattr(model, "config", None), model.active_peft_config
+    if config is None or (size := _vocabulary(config)) is None:
+        return False
+    try:
+        base = adapter.base_model_name_or_path
+        return not base or size != _vocabulary(
+            type(config).from_pretrained(base, revision=adapter.revision, local_files_only=True)
+        )
+    except (OSError, ValueError):
+        return True
+
+
+def _vocabulary(config: Any) -> int | None:
+    return (
+        getattr(config.get_text_config(), "vocab_size", None) if hasattr(config, "get_text_config") else None
+    )
 
 
 def _holds_all_that_trains(adapter: Mapping[str, Tensor], model: nn.Module) -> bool:

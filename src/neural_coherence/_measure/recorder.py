@@ -71,9 +71,20 @@ class Recorder(Meter):
         with resharding(self._sharded):
             super().__init__(model, **options)
         examples = [one.digest for one in (self._source, *self._targets.values())]
-        self._setup = digest(
-            self.layers, self._groups, list(self._targets), examples, self._score, self._caller.autocast
-        )
+        setups = {
+            higher: digest(
+                self.layers,
+                self._groups,
+                list(self._targets),
+                examples,
+                SourceScore(metric, higher),
+                self._caller.autocast,
+            )
+            for higher in (higher_is_better, None, True, False)
+        }
+        # What is recorded holds in either direction, so a resume may correct that.
+        self._setup, self._resumable = setups[higher_is_better], set(setups.values())
+        self._just_resumed = False
         if self._sharded and not self._ranks.agree((self._setup, self._batch_size)):
             raise CoherenceError("Under FSDP, every rank needs the same source and target examples.")
         self._rehearse()
@@ -82,9 +93,11 @@ class Recorder(Meter):
     def record(
         self, step: int, source_score: SupportsFloat | Mapping[str, Any] | None = None, path: object = None
     ) -> None:
-        """Measure the model as it is now. Going back to an earlier step replaces what came from there on.
+        """Measure the model as it is now.
 
         Args:
+            step: Counted over the whole training. Repeating the last step replaces it. Only the first
+                record after `load_state_dict` may go further back, which drops what came from there on.
             source_score: The validation score, or all validation metrics by name. Without it, the
                 accuracy on a labelled `source` is computed.
             path: Where you saved this step's weights yourself, if anywhere.
@@ -94,9 +107,15 @@ class Recorder(Meter):
         except (TypeError, ValueError, RuntimeError) as error:
             raise CoherenceError(f"step must be an integer and source_score a number: {error}.") from error
         step, numbers = self._ranks.share(given)
+        if (last := self._history.last_step) is not None and step < last and not self._just_resumed:
+            raise CoherenceError(
+                f"Step {step} comes after step {last}. Count steps over the whole training. To go back, "
+                "call load_state_dict first; for a new training, make a new Recorder."
+            )
         score = self._score.among(numbers)
         reading = self._ranks.share(self._try_to_read(score is None))
         self._history.rewind(step)
+        self._just_resumed = False
         if isinstance(reading, str):
             self._history.left_out.append((step, reading))
             self._ranks.warn(f"Step {step} is not recorded: {reading}")
@@ -148,11 +167,14 @@ class Recorder(Meter):
     def load_state_dict(self, state_dict: Mapping[str, str]) -> None:
         """Go on from there, whatever was recorded since."""
         state = json.loads(state_dict["json"])
-        if state["setup"] != self._setup:
+        if state["setup"] not in self._resumable:
             raise CoherenceError(
                 "The saved state was recorded with other examples, layers or metric. Resume with the same."
             )
+        if self._score.higher_is_better is not None:
+            state["score"]["higher_is_better"] = self._score.higher_is_better
         self._score, self._history = SourceScore(**state["score"]), self._keeper.resume(state)
+        self._just_resumed = True
 
     def header(self) -> Header:
         left_out = tuple(f"step {step}: {reason}" for step, reason in self._history.left_out)

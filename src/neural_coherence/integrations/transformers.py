@@ -1,15 +1,22 @@
 """The pick from inside a Hugging Face Trainer."""
 
+import json
+import warnings
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from neural_coherence._errors import CoherenceError, require
+from neural_coherence._measure.archive import relocate
+from neural_coherence._measure.source_score import SourceScore
 from neural_coherence.integrations._shell import FOLDER, Shell, first_of
 
 transformers = require("transformers", "transformers")
 
 # Not the class's name: under that, the Trainer would rebuild the callback from JSON, without its examples.
 STATE = "neural_coherence"
+# A recording holds features of the target examples. The Trainer pushes all of `output_dir` but these.
+UNPUBLISHED = ("_", "checkpoint-")
 
 
 class CoherenceCallback(Shell, transformers.TrainerCallback):  # type: ignore[misc, name-defined]
@@ -19,12 +26,15 @@ class CoherenceCallback(Shell, transformers.TrainerCallback):  # type: ignore[mi
         trainer: The Trainer, since it shows its callbacks neither its logger nor its evaluation set.
         restore: Load the pick into the model when `train` ends, for `trainer.save_model` to write.
         **options: Those of `Recorder`. By default `source` is the first evaluation set, `preprocess` the
-            trainer's tokenizer or processor, `folder` is `coherence` in `output_dir`, and `metric` is
+            trainer's tokenizer or processor, `folder` is `_coherence` in `output_dir`, and `metric` is
             `metric_for_best_model` unless that is a loss, or else an accuracy.
     """
 
     def __init__(self, trainer: Any, *, restore: bool = False, **options: Any) -> None:
         super().__init__(restore, options)
+        if options.get("folder", FOLDER) is None:  # a resume needs the readings, and checkpoints get pushed
+            del options["folder"]
+            options["keep"] = 0
         self._trainer = trainer
         self._evaluated: int | None = None  # the last step whose evaluation had the source score
         self._unscored: CoherenceError | None = None
@@ -32,14 +42,19 @@ class CoherenceCallback(Shell, transformers.TrainerCallback):  # type: ignore[mi
     def on_train_begin(self, args: Any, state: Any, control: Any, *, model: Any, **_: Any) -> None:
         if args.eval_strategy == "no":
             raise CoherenceError("CoherenceCallback records at each evaluation. Set eval_strategy.")
+        home = Path(args.output_dir).absolute()
         defaults = {
             "source": first_of(self._trainer.eval_dataset),
             "preprocess": self._trainer.processing_class,
-            "folder": Path(args.output_dir) / FOLDER,
+            "folder": home / f"_{FOLDER}",
         }
+        if "folder" in self._options:
+            _check_unpublished(self._options["folder"], args)
+        elif state.is_world_process_zero:
+            relocate(home / FOLDER, defaults["folder"])
         # The Trainer fills in "loss" by itself, and the rules do better with a score that rises.
         if "metric" not in self._options and not (args.metric_for_best_model or "loss").endswith("loss"):
-            defaults |= {"metric": args.metric_for_best_model, "higher_is_better": args.greater_is_better}
+            defaults |= {"metric": args.metric_for_best_model, "higher_is_better": _direction(args)}
         self._begin(model, state.stateful_callbacks.get(STATE), **defaults)
         self._evaluated, self._unscored = None, None
         control.should_training_stop |= self.recorder.should_stop
@@ -55,7 +70,9 @@ class CoherenceCallback(Shell, transformers.TrainerCallback):  # type: ignore[mi
             return
         self._evaluated = state.global_step
         self.recorder.record(state.global_step, metrics)
-        state.stateful_callbacks[STATE] = self.recorder.state_dict()
+        # trainer_state.json gets pushed, so not even a reading that could not be stored goes into it.
+        saved = json.loads(self.recorder.state_dict()["json"]) | {"readings": {}}
+        state.stateful_callbacks[STATE] = {"json": json.dumps(saved)}
         control.should_training_stop |= self.recorder.should_stop
         self._trainer.log(self.recorder.metrics)
 
@@ -70,3 +87,23 @@ class CoherenceCallback(Shell, transformers.TrainerCallback):  # type: ignore[mi
     def _check_scored(self) -> None:
         if self._unscored and self._evaluated is None:
             raise self._unscored
+
+
+def _direction(args: Any) -> bool:
+    """The Trainer fills in True for any metric but a loss, so a known name goes before that."""
+    score = SourceScore(args.metric_for_best_model)
+    with suppress(CoherenceError):
+        score.among({args.metric_for_best_model: 0.0})
+    return bool(args.greater_is_better) and score.higher_is_better is not False
+
+
+def _check_unpublished(folder: Any, args: Any) -> None:
+    folder, home = Path(folder).expanduser().resolve(), Path(args.output_dir).resolve()
+    if folder.is_relative_to(home) and not str(folder.relative_to(home)).startswith(UNPUBLISHED):
+        message = (
+            f"push_to_hub would publish {folder}, which holds features of the target examples. "
+            "Leave out folder=, or pass one outside output_dir."
+        )
+        if args.push_to_hub:
+            raise CoherenceError(message)
+        warnings.warn(f"neural-coherence: {message}", RuntimeWarning, stacklevel=2)
