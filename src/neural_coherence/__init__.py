@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from neural_coherence._datasets.mixed import MixedDataset
     from neural_coherence._datasets.search import DatasetSearch, select_dataset
     from neural_coherence._datasets.selection import DatasetSelection
-    from neural_coherence._measure.average import average
+    from neural_coherence._export.average import average
     from neural_coherence._measure.recorder import Recorder
     from neural_coherence._measure.sweep import measure
     from neural_coherence._report.entry import figures, report
@@ -38,7 +38,7 @@ __all__ = [
 
 # These import torch or matplotlib, which is slow; selecting from a stored result does without both.
 _LAZY = {
-    "average": "_measure.average",
+    "average": "_export.average",
     "DatasetSearch": "_datasets.search",
     "DatasetSelection": "_datasets.selection",
     "figures": "_report.entry",

@@ -226,8 +226,15 @@ def test_an_adapter_on_another_base_or_at_another_scale_is_measured_again(tmp_pa
     assert [measured(0), measured(0), measured(1), measured(0, lora_alpha=1)] == [2, 0, 2, 2]
 
 
+def nudged(model):
+    for parameter in model.parameters():
+        parameter.data += 0.002 * torch.randn_like(parameter)
+    return model
+
+
 def test_averaged_transformers_weights_load_with_from_pretrained(tmp_path):
-    run = nc.measure(None, tmp_path, **save_folders(tmp_path, bert))
+    model = bert()
+    run = nc.measure(None, tmp_path, **save_folders(tmp_path, lambda: nudged(model)))
     assert sorted(nc.average(nc.select_checkpoint(run), tmp_path / "mean", top=2)) == [1, 2]
     first, second, mean = (
         tf.BertForSequenceClassification.from_pretrained(path).state_dict() for path in (*run.paths, "mean")
@@ -244,7 +251,8 @@ def test_the_convnext_repository_crops_only_at_middling_sizes(size, crop, tmp_pa
 
 
 def test_a_timm_run_from_image_files_to_an_average_that_timm_loads(ncoh, tmp_path):
-    folder = save_run(tmp_path / "run", range(3), lambda _: timm.create_model("test_resnet", num_classes=2))
+    model = timm.create_model("test_resnet", num_classes=2)
+    folder = save_run(tmp_path / "run", range(3), lambda _: nudged(model))
     (tmp_path / "images").mkdir()
     for index, pixels in enumerate(
         np.random.default_rng(0).integers(256, size=(3, 40, 50, 3), dtype=np.uint8)

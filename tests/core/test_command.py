@@ -103,19 +103,27 @@ def test_select_keeps_a_cache_and_recovers_from_a_damaged_one(damage, ncoh):
     assert Path("mine.ncoh").read_bytes() == content
 
 
+def drifted(epoch):
+    model = network()
+    for parameter in model.parameters():
+        parameter.data += 0.01 * epoch
+    return model
+
+
 def test_average_loads_with_torch(ncoh):
+    save_run(Path("run"), range(4), drifted)
     ncoh("measure", "run", *GIVEN, "--scores", "scores.csv")
     options = "--method", "source-val", "--average", "mean.pt", "--top", 2, *GIVEN[:2]
     assert json.loads(ncoh("select", "run.ncoh", *options, "--json"))["average"]["steps"] == [1, 2]
     model = network()
     model.load_state_dict(torch.load("mean.pt"))
-    torch.testing.assert_close(model[0].weight, (network(1)[0].weight + network(2)[0].weight) / 2)
+    torch.testing.assert_close(model[0].weight, drifted(1.5)[0].weight)
     assert "exists already" in ncoh("select", "run.ncoh", *options, status=2)
 
 
 def test_average_keeps_precision_counters_and_masks(tmp_path, examples):
     def build(epoch):
-        model = network(epoch).half()
+        model = drifted(epoch).half()
         model.register_buffer("mask", torch.tensor([0, -torch.inf]).half())
         model[1].num_batches_tracked += epoch
         return model
@@ -125,7 +133,7 @@ def test_average_keeps_precision_counters_and_masks(tmp_path, examples):
     )
     assert nc.average(choice, "mean.pt", model=build(0), top=9) == (2, 1, 0)
     expected = build(2).state_dict()
-    for key in ("0.weight", "0.bias", "3.weight", "3.bias"):
+    for key, _ in build(0).named_parameters():
         expected[key] = torch.stack([build(epoch).state_dict()[key] for epoch in range(3)]).mean(0)
     torch.testing.assert_close(torch.load("mean.pt"), expected)
     Path(choice.run.paths[0]).unlink()

@@ -16,6 +16,7 @@ from runs.small_runs import assert_same, halved, network, scores, steps
 from torch import nn
 
 from neural_coherence._errors import CheckpointError, CoherenceError
+from neural_coherence._export.writing import write_checkpoint
 from neural_coherence._readers.runs import open_run
 from neural_coherence._readers.runs.files import open_weight_file
 
@@ -108,7 +109,9 @@ def test_opening_a_file_runs_none_of_its_code(container, tmp_path):
     path, made = tmp_path / "a.pt", tmp_path / "made"
     SAVERS[container]({"model": network().state_dict(), "extra": MakesAFolder(made)}, path)
     run = open_run([path])
-    run.write(run.read(run.checkpoints[0], network()), run.checkpoints[0], network(), tmp_path / "b.pt")
+    write_checkpoint(
+        run, run.read(run.checkpoints[0], network()), run.checkpoints[0], network(), tmp_path / "b.pt"
+    )
     assert not made.exists()
     torch.load(path, weights_only=False)
     assert made.exists()
@@ -184,9 +187,9 @@ def test_writing_keeps_the_nesting_and_never_overwrites(tmp_path):
     state = {f"module.{key}": tensor for key, tensor in network().state_dict().items()}
     torch.save({"net": state, "epoch": 3}, tmp_path / "a.pt")
     run, model, out = open_run(tmp_path), network(), tmp_path / "out" / "mean.pt"
-    run.write(halved(model.state_dict()), run.checkpoints[0], model, out)
+    write_checkpoint(run, halved(model.state_dict()), run.checkpoints[0], model, out)
     with pytest.raises(CoherenceError, match="exists already"):
-        run.write(model.state_dict(), run.checkpoints[0], model, out)
+        write_checkpoint(run, model.state_dict(), run.checkpoints[0], model, out)
     assert_same(torch.load(out)["net"], halved(state))
     assert list(out.parent.iterdir()) == [out]
 
@@ -199,5 +202,5 @@ def test_a_failed_write_leaves_nothing(tmp_path, monkeypatch):
     run = open_run(tmp_path)
     monkeypatch.setattr("shutil.copyfileobj", full_disk)
     with pytest.raises(CoherenceError, match="No space left"):
-        run.write(network().state_dict(), run.checkpoints[0], network(), tmp_path / "b.pt")
+        write_checkpoint(run, network().state_dict(), run.checkpoints[0], network(), tmp_path / "b.pt")
     assert list(tmp_path.iterdir()) == [tmp_path / "a.pt"]

@@ -14,7 +14,9 @@ import torch
 import transformers as hf
 from runs.small_runs import assert_same, scores, steps
 
+import neural_coherence as nc
 from neural_coherence._errors import CheckpointError, CoherenceError
+from neural_coherence._export.writing import write_checkpoint
 from neural_coherence._readers.runs import open_run
 
 CONFIG = {"vocab_size": 9, "hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2}
@@ -39,6 +41,8 @@ def revisions(tmp_path_factory):
         )
         model.save_pretrained(folder)
         torch.save(model.state_dict(), folder / "pytorch_model.bin")
+        (folder / "modeling.py").write_text("")
+        (folder / "optimizer.pt").write_text("")
         files = {path.name: path.read_bytes() for path in folder.iterdir()}
         made[digest(name.encode())] = SimpleNamespace(state=model.state_dict(), files=files)
     return made
@@ -117,8 +121,18 @@ def test_revisions_are_fetched_one_at_a_time_and_not_kept(downloads, revisions, 
 def test_a_revision_is_written_as_a_local_folder(downloads, tmp_path):
     run = open_run("hf://org/pythia")
     model = run.build_model(None).model
-    run.write(model.state_dict(), run.checkpoints[0], model, tmp_path / "mean")
+    write_checkpoint(run, model.state_dict(), run.checkpoints[0], model, tmp_path / "mean")
     assert_same(hf.AutoModelForCausalLM.from_pretrained(tmp_path / "mean").state_dict(), model.state_dict())
+    assert (tmp_path / "mean" / "modeling.py").exists()
+    assert not {"optimizer.pt", "pytorch_model.bin"} & set(downloads)
+
+
+def test_a_failed_download_ends_the_sweep(downloads, revisions, monkeypatch):
+    monkeypatch.delitem(revisions, digest(b"step16"))
+    ids = torch.randint(9, (4, 3))
+    with pytest.raises(CoherenceError, match="download of hf://org/pythia@step16") as raised:
+        nc.measure(None, "hf://org/pythia", source={"input_ids": ids}, target={"input_ids": ids.flip(1)})
+    assert not isinstance(raised.value, CheckpointError)
 
 
 def test_stages_are_separate_series(downloads, tmp_path):
@@ -129,7 +143,7 @@ def test_stages_are_separate_series(downloads, tmp_path):
     (tmp_path / "scores.csv").write_text("step,val_loss\n1000,3.5\n20000,2.5\n")
     run = open_run("hf://org/olmo@stage1-*", scores=tmp_path / "scores.csv")
     assert (steps(run), scores(run)) == ([1000, 20000], [3.5, 2.5])
-    with pytest.raises(CheckpointError, match="the download failed"):
+    with pytest.raises(CoherenceError, match="download of"):
         run.read(run.checkpoints[0], torch.nn.Identity())
 
 

@@ -22,6 +22,7 @@ from runs.small_runs import (
 
 import neural_coherence as nc
 from neural_coherence._errors import CheckpointError, CoherenceError
+from neural_coherence._export.writing import write_checkpoint
 from neural_coherence._readers.runs import open_run
 
 SMALL = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
@@ -134,7 +135,7 @@ def test_reading_leaves_the_live_model_and_the_generator_alone(trained, capfd):
 def test_from_pretrained_loads_what_is_written(trained, tmp_path):
     run, out = open_run(trained.folder), tmp_path / "mean"
     state = halved(run.read(run.checkpoints[0], trained.model))
-    run.write(state, run.checkpoints[0], trained.model, out)
+    write_checkpoint(run, state, run.checkpoints[0], trained.model, out)
     if isinstance(trained.model, peft.PeftModel):
         loaded = peft.AutoPeftModelForSequenceClassification.from_pretrained(out, num_labels=3)
     else:
@@ -155,7 +156,7 @@ def test_shards_of_a_model_from_outside_transformers(tmp_path):
     huggingface_hub.save_torch_state_dict(state, tmp_path / "checkpoint-1", max_shard_size=200)
     run = open_run(tmp_path)
     assert_same(run.read(run.checkpoints[0], network(1)), state)
-    run.write(halved(state), run.checkpoints[0], network(), tmp_path / "mean")
+    write_checkpoint(run, halved(state), run.checkpoints[0], network(), tmp_path / "mean")
     huggingface_hub.load_torch_model(loaded := network(1), tmp_path / "mean", strict=True)
     assert_same(loaded.state_dict(), halved(state))
 
@@ -187,7 +188,7 @@ def test_shards_are_read_and_written(tmp_path, make):
     built = run.build_model(None).model
     assert_same(run.read(run.checkpoints[0], built), model.state_dict())
 
-    run.write(halved(model.state_dict()), run.checkpoints[0], built, tmp_path / "mean")
+    write_checkpoint(run, halved(model.state_dict()), run.checkpoints[0], built, tmp_path / "mean")
     assert_same(type(model).from_pretrained(tmp_path / "mean").state_dict(), halved(model.state_dict()))
 
     next((tmp_path / "checkpoint-5").glob("model-00002-*")).unlink()

@@ -16,6 +16,7 @@ from timm.utils import CheckpointSaver, ModelEmaV3, update_summary
 
 import neural_coherence as nc
 from neural_coherence._errors import CoherenceError
+from neural_coherence._export.writing import write_checkpoint
 from neural_coherence._readers.runs import open_run
 
 TOP1 = [40.0, 62.5, 55.0, 70.25]
@@ -109,7 +110,7 @@ def test_a_resumed_or_half_written_summary(trained, tmp_path):
 def test_timm_loads_what_is_written(trained, tmp_path, use_ema):
     run = open_run(trained.folder)
     model = run.build_model(None).model
-    run.write(halved(trained.ema[1]), run.checkpoints[-1], model, tmp_path / "mean.pth.tar")
+    write_checkpoint(run, halved(trained.ema[1]), run.checkpoints[-1], model, tmp_path / "mean.pth.tar")
     timm.models.load_checkpoint(model, str(tmp_path / "mean.pth.tar"), use_ema=use_ema)
     assert_same(model.state_dict(), halved(trained.ema[1]))
 
@@ -150,7 +151,7 @@ def test_convnext_repository(tmp_path):
     assert_same(run.read(run.checkpoints[0], model), raw)
     assert_same(of_ema.read(run.checkpoints[0], model), halved(raw))
 
-    run.write(halved(raw), run.checkpoints[0], model, tmp_path / "mean.pth")
+    write_checkpoint(run, halved(raw), run.checkpoints[0], model, tmp_path / "mean.pth")
     assert_same(torch.load(tmp_path / "mean.pth", weights_only=False)["model"], weights["model_ema"])
 
 

@@ -23,6 +23,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import neural_coherence as nc
 from neural_coherence._errors import CoherenceError
+from neural_coherence._export.writing import write_checkpoint
 from neural_coherence._readers.runs import open_run
 
 pytestmark = pytest.mark.filterwarnings("ignore:::lightning")
@@ -168,7 +169,7 @@ def test_the_inner_network_is_read_and_written_back(tmp_path):
     run, inner = open_run(tmp_path), network(1)
     state = run.read(run.checkpoints[-1], inner)
     assert_same(state, module.net.state_dict())
-    run.write(halved(state), run.checkpoints[-1], inner, tmp_path / "mean.ckpt")
+    write_checkpoint(run, halved(state), run.checkpoints[-1], inner, tmp_path / "mean.ckpt")
     loaded = Classifier.load_from_checkpoint(tmp_path / "mean.ckpt", weights_only=False)
     assert_same(loaded.net.state_dict(), halved(state))
     assert loaded.hparams.data == Path("data")

@@ -52,7 +52,7 @@ def select(
     choices = {name: select_checkpoint(measured, method, target=name, head=head) for name in names}
     answer = Answer(choices)
     if average is not None:
-        from neural_coherence._measure.average import average as write_average
+        from neural_coherence._export.average import average as write_average
 
         with redirect_stdout(sys.stderr):  # a model's file may print
             steps = write_average(

@@ -9,12 +9,13 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from neural_coherence._errors import CheckpointError, CoherenceError, require
+from neural_coherence._errors import CoherenceError, require
 
 from .discovery import MAX_CHECKPOINTS, Series
+from .formats.companions import is_companion
 from .models import Shapes
 from .records import BuiltModel, Checkpoint, Skipped
-from .run import COMPANIONS, Run
+from .run import Run
 from .saved import Saved, read_json
 from .scores import Log, Scoring
 from .steps import STEP_WORDS, labelled_number
@@ -33,7 +34,7 @@ class Hub(Trainer):
     def __init__(self, address: str) -> None:
         self.repository, _, pattern = address.removeprefix(SCHEME).partition("@")
         self._api = require("huggingface_hub", "transformers").HfApi()
-        with self._reaching(CoherenceError, f"Cannot list the revisions of {self.repository}"):
+        with self._reaching(f"Cannot list the revisions of {self.repository}"):
             refs = self._api.list_repo_refs(self.repository)
         commits = {ref.name: ref.target_commit for ref in (*refs.tags, *refs.branches)}
         names = [name for name in commits if fnmatchcase(name, pattern or "*")]
@@ -56,20 +57,23 @@ class Hub(Trainer):
 
     def build_model(self, shapes: Shapes) -> BuiltModel:
         with tempfile.TemporaryDirectory(prefix="ncoh-") as folder:
-            with self._reaching(CoherenceError, f"Cannot fetch the config of {self.repository}"):
+            with self._reaching(f"Cannot fetch the config of {self.repository}"):
                 self._download(self.commits[-1], ["config.json"], Path(folder))
             return from_config(read_json(Path(folder) / "config.json"), self.addresses[-1])
 
     @contextmanager
-    def fetch(self, commit: str) -> Iterator[Path]:
+    def fetch(self, checkpoint: Checkpoint, whole: bool) -> Iterator[Path]:
+        commit = str(checkpoint.revision)
         # Not into the hub's cache: a series is hundreds of times the size of its model.
         with tempfile.TemporaryDirectory(prefix="ncoh-") as folder:
-            with self._reaching(CheckpointError, "the download failed"):
+            # No fault of the checkpoint's: to leave it out would let the network decide the pick.
+            with self._reaching(f"The download of {checkpoint.path} failed"):
                 names = self._api.list_repo_files(self.repository, revision=commit)
                 weights = _matching(names, ["model*.safetensors*"]) or _matching(
                     names, ["pytorch_model*.bin*"]
                 )
-                self._download(commit, weights + _matching(names, COMPANIONS), Path(folder))
+                others = filter(is_companion, names) if whole else _matching(names, ["config.json"])
+                self._download(commit, list(dict.fromkeys([*weights, *others])), Path(folder))
             yield Path(folder)
 
     def _download(self, commit: str, names: Sequence[str], folder: Path) -> None:
@@ -97,12 +101,12 @@ class Hub(Trainer):
 
     @staticmethod
     @contextmanager
-    def _reaching(kind: type[CoherenceError], what: str) -> Iterator[None]:
+    def _reaching(what: str) -> Iterator[None]:
         try:
             yield
         except Exception as error:  # the client's errors share no base with those of its transport
             reason = " ".join(str(error).split())[:300]
-            raise kind(f"{what}: {reason or type(error).__name__}") from error
+            raise CoherenceError(f"{what}: {reason or type(error).__name__}") from error
 
 
 class HubRun(Run):
@@ -117,8 +121,8 @@ class HubRun(Run):
         self._hub = hub
 
     @contextmanager
-    def _on_disk(self, checkpoint: Checkpoint) -> Iterator[Path]:
-        with self._hub.fetch(str(checkpoint.revision)) as folder:
+    def _on_disk(self, checkpoint: Checkpoint, whole: bool) -> Iterator[Path]:
+        with self._hub.fetch(checkpoint, whole) as folder:
             yield folder
 
 

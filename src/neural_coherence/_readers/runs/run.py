@@ -1,41 +1,22 @@
 """A training run behind one interface, whichever trainer wrote it."""
 
-import os
-import shutil
-import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import torch
 from torch import Tensor, nn
 
-from neural_coherence._errors import CheckpointError, CoherenceError
+from neural_coherence._errors import CheckpointError
 
 from .discovery import Series
 from .files import Allocate, fresh_bytes
 from .formats import Renamings, StateDict, format_of
 from .models import Shapes, from_spec
 from .records import BuiltModel, Checkpoint, Fetched
-from .saved import FOLDER_WEIGHTS, open_checkpoint
+from .saved import open_checkpoint
 from .scores import Scoring
 from .trainers import Trainer
-
-# What a model's folder needs besides weights: configs, vocabularies, chat templates.
-COMPANIONS = (
-    "config.json",
-    "adapter_config.json",
-    "generation_config.json",
-    "*processor_config.json",
-    "tokenizer*",
-    "special_tokens_map.json",
-    "added_tokens.json",
-    "vocab.*",
-    "merges.txt",
-    "*piece*.model",
-    "*.spm",
-    "chat_template.*",
-)
 
 
 class Run:
@@ -45,6 +26,7 @@ class Run:
         self.trainer = trainer.name
         self.keep_more = trainer.keep_more
         self.config_places = tuple(dict.fromkeys(trainer.config_places()))
+        self.folder = next(iter(trainer.folders), None)  # the one around the checkpoints
         self.checkpoints = tuple(
             Checkpoint(step, str(one.path), scoring.by_path.get(str(one.path)))
             for one, step in zip(series.saved, series.steps, strict=True)
@@ -77,57 +59,24 @@ class Run:
 
     def fetch(self, checkpoint: Checkpoint, model: nn.Module, allocate: Allocate = fresh_bytes) -> Fetched:
         """The slow half of `read`, which may run in a thread while the model computes."""
-        with self._on_disk(checkpoint) as path, open_checkpoint(path, self._trust_pickle) as files:
-            return format_of(path, model)(files, self.weights == "EMA").fetch(
-                model, allocate, self._renamings
-            )
-
-    def write(self, state: Mapping[str, Tensor], like: Checkpoint, model: nn.Module, out: Path) -> None:
-        """Save `state`, keyed as `read` returns it, as a checkpoint of the same kind as `like`."""
-        _refuse_to_overwrite(out)
-        try:
-            out.parent.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(prefix=f".{out.name}.", dir=out.parent) as scratch:
-                draft = Path(scratch) / "draft"
-                draft.mkdir()
-                with self._on_disk(like) as path, open_checkpoint(path, self._trust_pickle) as files:
-                    kind = format_of(path, model)
-                    kind(files, self.weights == "EMA").write(state, model, draft)
-                    if path.is_dir():
-                        self._complete_folder(draft, path)
-                    else:
-                        draft /= path.name
-                _refuse_to_overwrite(out)
-                draft.rename(out)
-        except CheckpointError as error:
-            raise CoherenceError(f"Cannot write {out} in the format of {like.path}: {error}.") from error
-        except OSError as error:
-            raise CoherenceError(f"Cannot write {out}: {error.strerror or error}.") from error
+        with self.opened(checkpoint, model) as saved:
+            return saved.fetch(model, allocate, self._renamings)
 
     @contextmanager
-    def _on_disk(self, checkpoint: Checkpoint) -> Iterator[Path]:
+    def opened(self, checkpoint: Checkpoint, model: nn.Module, whole: bool = False) -> Iterator[StateDict]:
+        """The checkpoint in its format. Unless `whole`, only the model's weights need to be there."""
+        with self._on_disk(checkpoint, whole) as path, open_checkpoint(path, self._trust_pickle) as files:
+            yield format_of(path, model)(path, files, self.weights == "EMA", self._trust_pickle)
+
+    @contextmanager
+    def _on_disk(self, checkpoint: Checkpoint, whole: bool) -> Iterator[Path]:
         yield Path(checkpoint.path)
 
     def _shapes(self) -> Shapes:
         for checkpoint in reversed(self.checkpoints):
             try:
-                with open_checkpoint(Path(checkpoint.path), self._trust_pickle) as files:
-                    return StateDict(files, ema=False).shapes
+                with open_checkpoint(path := Path(checkpoint.path), self._trust_pickle) as files:
+                    return StateDict(path, files).shapes
             except CheckpointError:
                 continue
         return {}
-
-    def _complete_folder(self, draft: Path, like: Path) -> None:
-        """Add what the weights need to be loaded. A tokenizer may have been saved once, for the whole run."""
-        folders = (like, *self._trainer.folders[:1])
-        files = [file for folder in folders for pattern in COMPANIONS for file in folder.glob(pattern)]
-        if not any((draft / name).exists() for name in FOLDER_WEIGHTS):  # shards, copied one by one
-            files += like.glob("*.index.json")
-        for file in files:
-            if file.is_file() and not (draft / file.name).exists():
-                shutil.copyfile(file, draft / file.name)
-
-
-def _refuse_to_overwrite(out: Path) -> None:
-    if os.path.lexists(out):
-        raise CoherenceError(f"{out} exists already. Choose another name.")

@@ -64,6 +64,7 @@ def from_adapter(folder: Path, shapes: Shapes) -> BuiltModel:
         with quiet_transformers():
             base, report = kind.from_pretrained(
                 name,
+                revision=settings.get("revision") or "main",
                 trust_remote_code=False,
                 use_kernels=False,
                 ignore_mismatched_sizes=True,

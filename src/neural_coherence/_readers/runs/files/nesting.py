@@ -1,6 +1,7 @@
 """Where in a saved object the weights are."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +10,8 @@ from .pickles import Inert, Stored
 
 _USUAL_KEYS = ("state_dict", "model", "model_state_dict", "model_state", "net", "network", "module")
 _EMA = re.compile(r"(?<![a-z])ema(?![a-z])", re.IGNORECASE)
-_TRAINING_STATE = re.compile(r"optim|sched|scaler|rng|random|criterion|loops|callbacks|param_groups")
+_RESUME_STATE = re.compile(r"optim|sched|scaler|rng|random|loops|callbacks|param_groups")
+_TRAINING_STATE = re.compile(f"{_RESUME_STATE.pattern}|criterion")
 _MAX_DEPTH = 3
 
 
@@ -47,6 +49,24 @@ def find_weights(tree: Any, depth: int = 0) -> Weights:
         joined = {f"{name}.{key}": value for name, state in nested.items() for key, value in state.items()}
         return Weights(joined, ema, composite=True)
     return Weights(ema or _flat_state(tree), {})
+
+
+def trained_tensors(
+    tree: Any, prefix: str = "", around: tuple[int, ...] = ()
+) -> Iterator[tuple[str, Stored]]:
+    """All that training may have set, by its place in the saved object: every network, a loss's weights."""
+    if isinstance(tree, Stored):
+        yield prefix.removesuffix("."), tree
+    elif isinstance(tree, dict | list | tuple) and id(tree) not in around and "param_groups" not in tree:
+        # Elsewhere, a scalar is a metric.
+        in_network = isinstance(tree, dict) and all(isinstance(one, Stored) for one in tree.values())
+        for key, value in tree.items() if isinstance(tree, dict) else enumerate(tree):
+            if (
+                (value.shape or in_network)
+                if isinstance(value, Stored)
+                else not _RESUME_STATE.search(str(key))
+            ):
+                yield from trained_tensors(value, f"{prefix}{key}.", (*around, id(tree)))
 
 
 def _flat_state(tree: dict[Any, Any]) -> dict[str, Stored]:

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from neural_coherence._errors import CoherenceError, require
 
-from ..files import Allocate, fresh_bytes
+from ..files import Allocate, Stored, WeightFile, fresh_bytes
 from ..records import Fetched
 from .keys import mismatch, shape_fault
 from .state_dict import Renamings, StateDict
@@ -29,7 +29,10 @@ def is_transformers_model(model: nn.Module) -> bool:
 
 
 class Pretrained(StateDict):
-    def fetch(self, model: nn.Module, allocate: Allocate, renamings: Renamings) -> Fetched:
+    def fetch(
+        self, model: nn.Module, allocate: Allocate = fresh_bytes, renamings: Renamings | None = None
+    ) -> Fetched:
+        renamings = {} if renamings is None else renamings
         tensors = self._tensors(allocate)
         layout = id(model), *((key, tensor.dtype, tensor.shape) for key, tensor in tensors.items())
         if known := renamings.get(layout):
@@ -45,11 +48,14 @@ class Pretrained(StateDict):
 
         return Fetched(tensors, convert, converts_on_cpu=True)
 
-    def write(self, state: Mapping[str, Tensor], model: nn.Module, folder: Path) -> None:
+    def _write_weights(self, state: Mapping[str, Tensor], model: nn.Module, out: Path) -> None:
         twin = _twin(model, self._tensors(fresh_bytes))
-        twin.load_state_dict(state)
+        twin.load_state_dict({key: state[key] for key in model.state_dict()})
         with quiet_transformers():
-            twin.save_pretrained(folder)
+            twin.save_pretrained(out)
+
+    def _beside(self, model: nn.Module) -> Iterator[tuple[str, WeightFile, Stored]]:
+        return iter(())  # reading has found nothing in these files but the model
 
     def _tensors(self, allocate: Allocate) -> dict[str, Tensor]:
         return {key: file.read(stored, allocate) for key, (file, stored) in self.stored.items()}
