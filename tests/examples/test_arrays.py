@@ -41,7 +41,7 @@ def test_other_names_are_the_models_arguments(tmp_path):
     assert examples.labels == (0, 1, 1, 0)
 
 
-def test_preprocess_sees_the_rows_of_a_file_but_not_tensors(tmp_path):
+def test_preprocess_sees_the_rows_of_a_file_and_of_a_tensor(tmp_path):
     def double(row):
         row *= 2
         return row
@@ -49,7 +49,7 @@ def test_preprocess_sees_the_rows_of_a_file_but_not_tensors(tmp_path):
     np.save(tmp_path / "a.npy", X)
     assert torch.equal(examples_of(tmp_path / "a.npy", preprocess=double).batch(ALL), 2 * X)
     assert torch.equal(examples_of(tmp_path / "a.npy").batch(ALL), X)
-    assert torch.equal(examples_of(X, preprocess=double).batch(ALL), X)
+    assert torch.equal(examples_of(X, preprocess=double).batch(ALL), 2 * X)
 
 
 def test_a_folder_holds_one_array_a_file(tmp_path):

@@ -176,7 +176,9 @@ def test_options_over_the_runs_args_over_the_models_config(tmp_path, crop_mode):
     (tmp_path / "args.yaml").write_text(yaml.safe_dump(args))
 
     def timms(args):
-        return timm.data.create_transform(**timm.data.resolve_data_config(args, model=model))(image)
+        config = timm.data.resolve_data_config(args, model=model)
+        del config["crop_mode"]  # which train.py does not give its validation loader
+        return timm.data.create_transform(**config)(image)
 
     torch.testing.assert_close(first(image, model), timms({}))
     torch.testing.assert_close(first(image, model, [tmp_path]), timms(args))

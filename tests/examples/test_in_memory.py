@@ -145,6 +145,7 @@ def test_a_large_set_lives_in_a_file_and_can_still_be_copied(monkeypatch):
 
 @pytest.mark.parametrize("bound", [("MAX_STREAMED", 30), ("MAX_STREAMED_BYTES", 30 * 12 - 1)])
 def test_an_endless_iterable_is_cut(monkeypatch, bound):
+    monkeypatch.setattr(read, "MAX_HELD", 10)
     monkeypatch.setattr(read, *bound)
     examples = examples_of(itertools.cycle(X), limit=4)
     assert (len(examples), examples.total) == (4, 30)

@@ -42,9 +42,16 @@ def test_none_are_shown_unless_asked_for():
 @pytest.mark.parametrize("preparing", [{"mean": MEAN, "std": STD}, {"preprocess": normalised}])
 @pytest.mark.parametrize("given", [photos(), torch.stack([normalised(one) for one in photos()])])
 def test_normalisation_is_undone_exactly(given, preparing):
-    page = worded(recorded(convolution(), given, given, **preparing), examples=given, **preparing)
+    source = photos(seed=1)
+    page = worded(recorded(convolution(), source, given, **preparing), examples=given, **preparing)
     np.testing.assert_array_equal(page.thumbnails, photos())
     assert "another way" not in page.text
+
+
+def test_duplicates_are_shown_once():
+    page = worded(recorded(convolution(), photos(seed=1), photos() * 3), examples=photos() * 3)
+    np.testing.assert_array_equal(page.thumbnails, photos())
+    assert "but the pick rests on" not in page.text
 
 
 def test_an_unknown_normalisation_is_said_to_be_so():

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterator, Mapping
-from itertools import islice
+from functools import partial
 
 import numpy as np
 import torch
@@ -16,6 +16,7 @@ from neural_coherence._measure.fingerprint import digest
 from neural_coherence._measure.inputs import MAX_TARGET, role_of
 from neural_coherence._readers.examples import Examples, Preprocessing, read_examples
 from neural_coherence._readers.examples.gathered import gathered
+from neural_coherence._readers.examples.listing import sample_stream
 from neural_coherence._trajectories import TARGET
 
 
@@ -41,14 +42,15 @@ class ExampleSets:
 
         # There is no model yet to say how raw examples are prepared, so their checksums stand in.
         unprepared = Preprocessing(nn.Identity(), preprocess=_checksum, text_column=text_column)
+        summed = partial(read_examples, preprocessing=unprepared, prepared=True)
         read: dict[str, Examples] = {}
         for name, given in self.candidates.items():
             role = _candidate_role(name)
-            read[role] = read_examples(given, unprepared, role=role, limit=max_source, skip_unreadable=True)
+            read[role] = summed(given, role=role, limit=max_source, skip_unreadable=True)
             if len(read[role]) < 2:
                 raise CoherenceError(f"The {role} has one example. Pass at least 2; 10 or more are better.")
         for name, given in self.targets.items():
-            read[role_of(name)] = read_examples(given, unprepared, role=role_of(name), limit=MAX_TARGET)
+            read[role_of(name)] = summed(given, role=role_of(name), limit=MAX_TARGET)
         _check_shapes(read)
         self.digest = digest(sorted((role, one.total, one.digest) for role, one in read.items()))
         self._classes = {role: one.classes for role, one in read.items()}
@@ -73,7 +75,7 @@ def _candidate_role(name: str) -> str:
 
 
 def _repeatable(given: object) -> object:
-    return list(islice(given, MAX_TARGET)) if isinstance(given, Iterator) else given
+    return sample_stream(given, MAX_TARGET) if isinstance(given, Iterator) else given
 
 
 def _checksum(raw: Image | str | np.ndarray) -> Tensor:

@@ -1,13 +1,18 @@
 """The example sets of one measurement, read once and checked against each other."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 
 from torch import Tensor
 
 from neural_coherence._errors import CoherenceError
+from neural_coherence._measure.batch_hooks import BatchHooks
 from neural_coherence._measure.calling import describe, real_tokens
 from neural_coherence._readers.examples import Batch, Examples, Preprocessing, read_examples
+from neural_coherence._readers.examples.prepared import is_prepared, is_transformed_by
+from neural_coherence._readers.examples.read import peek
 from neural_coherence._trajectories import SOURCE, TARGET
 
 MAX_TARGET = 10_000  # a larger target is sampled
@@ -15,6 +20,7 @@ MAX_TARGET = 10_000  # a larger target is sampled
 # well as many, and they are most of a measurement's cost.
 SMALL_SOURCE, SAMPLED_SOURCE = 64, 16
 MAX_SCORED = 2_000  # labelled source examples behind a computed accuracy
+PEEKED = 16  # examples of each set that show whether it is preprocessed
 
 
 class Inputs:
@@ -28,24 +34,81 @@ class Inputs:
     ) -> None:
         if (target is None) == (not targets):
             raise CoherenceError("Pass the target examples as target=, or several by name as targets=.")
-        self.targets = {
-            str(name): read_examples(given, preprocessing, role=role_of(name), limit=MAX_TARGET)
-            for name, given in (targets or {TARGET: target}).items()
-        }
-        read = partial(read_examples, source, preprocessing, role=SOURCE, skip_unreadable=True)
-        limit = max_source or SMALL_SOURCE
-        self.read_scored = partial(read, limit=max(MAX_SCORED, limit))
-        if isinstance(source, Iterator):  # it can be read only once
-            scored = self.read_scored()
-            self.source, self.read_scored = scored.sample(limit), partial(lambda: scored)
-        else:
-            self.source = read(limit=limit)
-        if max_source is None and self.source.total > SMALL_SOURCE:
-            self.source = self.source.sample(SAMPLED_SOURCE)
+        given = {role_of(str(name)): one for name, one in (targets or {TARGET: target}).items()}
+        self._names, self._max_source = [str(name) for name in targets or [TARGET]], max_source
+        self._given, self._preprocessing = given | {SOURCE: source}, preprocessing
+        self._hooks, self._prepared = BatchHooks.of(preprocessing.model), set[str]()
+        if (function := preprocessing.function) is not None:
+            self._prepared = {role for role, one in self._given.items() if is_transformed_by(function, one)}
+        if self._hooks or function is not None:
+            self._look_ahead()
+        self._read_all()
+        if not preprocessing.pixel_scale.fix():
+            if any(isinstance(one, Iterator) for one in self._given.values()):
+                raise CoherenceError(
+                    "Float images get one scale, which takes two passes. Give them as lists."
+                )
+            self._read_all()
+        preprocessing.check_image_options()
         if len(self.source) < 2:
-            raise CoherenceError("The source has one example. Pass at least 2; 10 or more are better.")
+            raise CoherenceError(
+                "The source has one distinct example. Pass at least 2; 10 or more are better."
+            )
         for name, examples in self.targets.items():
             _check_alike(self.source, examples, role_of(name))
+
+    def read_scored(self) -> Examples:
+        """Enough source examples for an accuracy. Repeats stay, as in the trainer's own validation."""
+        return self._streamed or self._read(SOURCE, max(MAX_SCORED, self._max_source or 0))
+
+    def _look_ahead(self) -> None:
+        heads = {}
+        for role, given in self._given.items():
+            heads[role], self._given[role] = peek(given, self._preprocessing.text_column, role, PEEKED)
+        if self._hooks and heads[SOURCE]:
+            self._hooks.like = heads[SOURCE][0]
+        if self._preprocessing.function is not None:
+            judged = partial(is_prepared, heads=heads, preprocessing=self._preprocessing)
+            roles = [role for role in heads if role != SOURCE and role not in self._prepared]
+            # Each set is held against one that is raw: the source, unless a target shows it to be prepared.
+            raws = (role for role in roles if SOURCE in self._prepared or judged(SOURCE, other=role))
+            raw = next(raws, SOURCE)
+            self._prepared |= {role for role in heads if role != raw and judged(role, other=raw)}
+
+    def _read_all(self) -> None:
+        self.targets: dict[str, Examples] = {}
+        self._streamed: Examples | None = None
+        for name in self._names:
+            examples = self._read(role := role_of(name), MAX_TARGET)
+            if examples.total > len(examples):
+                note = f"A fixed sample of the {examples.total:,} {role} examples is used."
+                examples = replace(examples, notes=(*examples.notes, note))
+            self.targets[name] = examples.distinct(role)
+        limit = self._max_source or SMALL_SOURCE
+        if isinstance(self._given[SOURCE], Iterator):  # it can be read only once
+            self._streamed = self.read_scored()
+        source = self._streamed.sample(limit) if self._streamed else self._read(SOURCE, limit)
+        self.source = source.distinct(SOURCE)
+        if self._max_source is None and self.source.total > SMALL_SOURCE:
+            self.source = self.source.sample(SAMPLED_SOURCE)
+
+    def _read(self, role: str, limit: int) -> Examples:
+        with self._hooks.validating() if self._hooks else nullcontext():
+            examples = read_examples(
+                self._given[role],
+                self._preprocessing,
+                role=role,
+                limit=limit,
+                skip_unreadable=role == SOURCE,
+                prepared=role in self._prepared,
+                finish=self._hooks,
+            )
+        notes = [prepared_note(role)] * (role in self._prepared) + ([self._hooks.note] if self._hooks else [])
+        return replace(examples, notes=(*examples.notes, *notes))
+
+
+def prepared_note(role: str) -> str:
+    return f"The {role} examples are taken as the output of your preprocess, which is not run on them again."
 
 
 def role_of(name: str) -> str:

@@ -1,8 +1,9 @@
 """Target examples as the model sees them, turned back into something to look at."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from os import PathLike
 from typing import Any
 
@@ -13,9 +14,10 @@ from torch import Tensor, nn
 
 from neural_coherence._errors import CoherenceError
 from neural_coherence._measure.calling import real_tokens, unwrapped
-from neural_coherence._measure.inputs import MAX_TARGET, role_of
+from neural_coherence._measure.inputs import MAX_TARGET, prepared_note, role_of
 from neural_coherence._measure.models import model_for
 from neural_coherence._readers.examples import Batch, Preprocessing, pretrained, read_examples
+from neural_coherence._readers.examples.frozen import REPEATS
 from neural_coherence._readers.examples.items import IDS
 from neural_coherence._readers.examples.listing import spread
 from neural_coherence._readers.runs import BuiltModel, open_run
@@ -82,7 +84,17 @@ class Previewer:
 
     def gallery(self, given: object, name: str, count: int | None, notes: Collection[str]) -> Gallery:
         """`count` and `notes` are the measurement's, to tell whether the model saw these as they are here."""
-        examples = read_examples(given, self._preprocessing, role=role_of(name), limit=SHOWN)
+        role, has_repeats = role_of(name), any(note.startswith(REPEATS) for note in notes)
+        read = partial(
+            read_examples, given, self._preprocessing, role=role, prepared=prepared_note(role) in notes
+        )
+        examples = read(limit=MAX_TARGET if has_repeats else SHOWN)
+        if not self._preprocessing.pixel_scale.fix() and not isinstance(given, Iterator):
+            examples = read(limit=MAX_TARGET if has_repeats else SHOWN)
+        if has_repeats:
+            examples = examples.distinct(role)
+        used = len(examples) if has_repeats else min(examples.total, MAX_TARGET)
+        examples = examples.sample(SHOWN)
         inputs = [_main_input(examples.batch([row])) for row in range(len(examples))]
         items: Sequence[Image.Image | str]
         if all(map(_is_image, inputs)):
@@ -98,7 +110,7 @@ class Previewer:
             for note in examples.notes
             if note.startswith(("Images", "Text", "Arrays")) and not _is_among(note, notes)
         ]
-        if count is not None and min(examples.total, MAX_TARGET) != count:
+        if count is not None and used != count:
             warnings.append(f"These are {examples.total:,} examples, but the pick rests on {count:,}.")
         sample = [f"These are {SHOWN} of {examples.total:,}."] * (examples.total > SHOWN)
         numbered = {position + 1: items[row] for row, position in enumerate(positions)}

@@ -20,6 +20,7 @@ from neural_coherence._readers.examples.listing import spread
 Batch = Tensor | dict[str, Tensor]
 
 MEMORY_BYTES = 256 << 20  # larger sets stay in a temporary file
+REPEATS = "Duplicates count once"
 
 
 class Stored(NamedTuple):
@@ -44,6 +45,7 @@ class Examples:
     _rows: Sequence[Row] = field(repr=False)
     _buffer: NDArray[np.uint8] = field(repr=False)
     _padding_id: int = field(repr=False)
+    label_names: tuple[str, ...] = ()  # what integer labels stand for, if the set says
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -56,19 +58,34 @@ class Examples:
 
     def sample(self, limit: int) -> "Examples":
         """At most `limit` examples, spread over the set and the same every time."""
-        positions = spread(len(self), limit)
+        return self.at(spread(len(self), limit))
+
+    def at(self, positions: Sequence[int]) -> "Examples":
         labels = self.labels and tuple(self.labels[position] for position in positions)
         return replace(self, labels=labels, _rows=[self._rows[position] for position in positions])
+
+    def distinct(self, role: str) -> "Examples":
+        """Without the repeats of an input, which would pass for further evidence."""
+        firsts: dict[bytes, int] = {}
+        for position, row in enumerate(self._rows):
+            firsts.setdefault(self._hashed([row]).digest(), position)
+        if not (repeats := len(self) - len(firsts)):
+            return self
+        note = f"{REPEATS}: {repeats:,} of the {role} examples repeat others, and are left out."
+        return replace(self.at([*firsts.values()]), total=self.total - repeats, notes=(*self.notes, note))
 
     @cached_property
     def digest(self) -> str:
         """Changes with the content or the labels, and not with the container they came in."""
-        digest = xxhash.xxh3_128(repr((self.labels, self.classes)).encode())
-        for row in self._rows:
+        return self._hashed(self._rows, repr((self.labels, self.classes))).hexdigest()
+
+    def _hashed(self, rows: Sequence[Row], start: str = "") -> xxhash.xxh3_128:
+        digest = xxhash.xxh3_128(start.encode())
+        for row in rows:
             for key, stored in sorted(row.items()):
                 digest.update(repr((key, stored.shape, stored.dtype)).encode())
                 digest.update(self._buffer[stored.span].data)
-        return digest.hexdigest()
+        return digest
 
     def _stack(self, key: str, column: Sequence[Stored]) -> Tensor:
         tensors = [

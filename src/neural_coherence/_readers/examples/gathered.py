@@ -31,7 +31,7 @@ def gathered(given: object, limit: int, classes: tuple[str, ...], text_column: s
             raise item
         return item
 
-    return Listing(found.total, fetch, names.__getitem__, classes, found.notes)
+    return Listing(found.total, fetch, names.__getitem__, classes, found.notes, found.label_names)
 
 
 def _with_image(item: object, text_column: str | None) -> object:

@@ -1,7 +1,7 @@
 """How a run sized and normalised its validation images, from its own arguments or from the model."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
 from pathlib import Path
@@ -68,19 +68,32 @@ class ImageOptions:
         )
 
 
+def run_arguments(places: Sequence[str]) -> Iterator[tuple[Path, Mapping[str, Any]]]:
+    """Each args.yaml among the places, and what it holds."""
+    for file in filter(Path.is_file, (Path(place, "args.yaml") for place in places)):
+        try:
+            args = yaml.safe_load(file.read_bytes())
+        except yaml.YAMLError as error:
+            raise CoherenceError(f"The run's arguments cannot be read from {file} ({error}).") from error
+        if isinstance(args, Mapping):
+            yield file, args
+
+
+def are_timms(args: Mapping[str, Any]) -> bool:
+    is_convnext = "imagenet_default_mean_and_std" in args
+    return not is_convnext and bool(args.keys() & {"img_size", "input_size", "crop_pct", "class_map"})
+
+
 def find_recipe(model: nn.Module, places: Sequence[str]) -> tuple[Recipe, bool]:
     """The best recipe at hand, and whether it is the run's own word."""
     holder = next((module for module in model.modules() if getattr(module, "pretrained_cfg", None)), None)
-    files = [Path(place, "args.yaml") for place in places]
-    for file in filter(Path.is_file, files):
-        origin = f"from {file}"
+    for file, args in run_arguments(places):
         try:
-            args = yaml.safe_load(file.read_bytes())
-            if isinstance(args, Mapping) and (recipe := _from_args(args, holder, origin)):
+            if recipe := _from_args(args, holder, f"from {file}"):
                 return recipe, True
-        except (yaml.YAMLError, AssertionError, KeyError, TypeError, ValueError) as error:
+        except (AssertionError, KeyError, TypeError, ValueError) as error:
             raise CoherenceError(
-                f"The preprocessing cannot be read {origin} ({error}). Mend it, or give preprocess."
+                f"The preprocessing cannot be read from {file} ({error}). Mend it, or give preprocess."
             ) from error
     if holder is not None:
         return _from_model(holder), False
@@ -97,10 +110,11 @@ def _from_args(args: Mapping[str, Any], holder: Any, origin: str) -> Recipe | No
         return Recipe(
             origin, (side, side), crop_pct, "squash" if side >= 384 else "center", "bicubic", mean, std
         )
-    if args.keys() & {"img_size", "input_size", "crop_pct"}:
+    if are_timms(args):
         resolve = require("timm.data", "timm").resolve_data_config
         config = resolve(dict(args), getattr(holder, "pretrained_cfg", None))
-        return _from_config(config, origin, is_timm=True)
+        # train.py gives its validation loader no crop_mode, whatever the arguments or the model say.
+        return _from_config(config | {"crop_mode": "center"}, origin, is_timm=True)
     return None
 
 

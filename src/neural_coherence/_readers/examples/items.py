@@ -40,6 +40,17 @@ def is_numeric(value: Any) -> bool:
     return isinstance(value, Tensor | Number)
 
 
+def is_array_input(value: object) -> bool:
+    """Numbers, or a dict of them: what may be a model's input as it is."""
+    return isinstance(value, Mapping) or is_numeric(value)
+
+
+def has_label_part(item: object) -> bool:
+    if isinstance(item, Mapping):
+        return any(key in item for key in LABEL_KEYS)
+    return isinstance(item, list | tuple) and not is_numeric(item) and len(item) == 2 and item[1] is not None
+
+
 def split_item(item: object, text_column: str | None) -> tuple[object, Label | None]:
     """The input of an item, and its class if it has exactly one."""
     label = None

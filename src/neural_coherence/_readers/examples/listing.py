@@ -3,11 +3,13 @@
 import random
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import accumulate, pairwise
+from itertools import accumulate, islice, pairwise
 
 from neural_coherence._errors import CoherenceError
+
+MAX_STREAMED = 1_000_000  # an iterable may never end
 
 
 class UnreadableError(CoherenceError):
@@ -23,6 +25,7 @@ class Listing:
     name: Callable[[int], str] = "example {}".format
     classes: tuple[str, ...] | None = None  # None: unknown until every label has been seen
     notes: tuple[str, ...] = ()
+    label_names: tuple[str, ...] = ()  # what integer labels stand for, if the set says
 
 
 Stream = Iterator[object]
@@ -61,6 +64,22 @@ def spread(total: int, limit: int | None) -> Sequence[int]:
     return [start + int(draw() * (stop - start)) for start, stop in pairwise(edges)]
 
 
+def reservoir_slot(position: int, size: int, draw: random.Random) -> int | None:
+    """Which of `size` kept items this later one replaces, so that all so far are equally likely to stay."""
+    slot = int(draw.random() * (position + 1))
+    return slot if slot < size else None
+
+
+def sample_stream(items: Iterable[object], limit: int) -> list[object]:
+    """At most `limit` items in their order, from all over the first `MAX_STREAMED`."""
+    numbered, draw = enumerate(islice(items, MAX_STREAMED)), random.Random(0)
+    kept = list(islice(numbered, limit))
+    for position, item in numbered:
+        if (slot := reservoir_slot(position, limit, draw)) is not None:
+            kept[slot] = position, item
+    return [item for _, item in sorted(kept, key=lambda pair: pair[0])]
+
+
 def concatenate(parts: Sequence[Listing]) -> Listing:
     if len(parts) == 1:
         return parts[0]
@@ -76,4 +95,8 @@ def concatenate(parts: Sequence[Listing]) -> Listing:
 
     known = all(part.classes is not None for part in parts)
     classes = tuple(sorted({name for part in parts for name in part.classes or ()})) if known else None
-    return Listing(starts[-1], fetch, name, classes, tuple(note for part in parts for note in part.notes))
+    label_names = {part.label_names for part in parts}
+    if len(label_names - {()}) > 1:
+        raise CoherenceError("The files number their classes in different ways. Give them one at a time.")
+    notes = tuple(note for part in parts for note in part.notes)
+    return Listing(starts[-1], fetch, name, classes, notes, max(label_names, default=()))

@@ -8,7 +8,7 @@ from torch.utils import data
 
 from neural_coherence._errors import CoherenceError
 from neural_coherence._readers.examples.listing import Listing, Stream
-from neural_coherence._readers.examples.memory import list_batch
+from neural_coherence._readers.examples.memory import label_names_of, list_batch
 
 # These only order, weight or shard the whole data set.
 _WHOLE_SET = (data.SequentialSampler, data.RandomSampler, data.WeightedRandomSampler, data.DistributedSampler)
@@ -35,6 +35,7 @@ def list_loader(loader: "data.DataLoader[Any]") -> Listing | Stream:
         len(indices),
         lambda position: collated(dataset[indices[position]]),
         lambda position: f"example {indices[position]}",
+        label_names=label_names_of(dataset),
     )
 
 

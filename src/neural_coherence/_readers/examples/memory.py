@@ -5,7 +5,7 @@ from numbers import Number
 from typing import Any
 
 from PIL.Image import Image
-from torch.utils.data import IterableDataset
+from torch.utils.data import IterableDataset, Subset
 
 from neural_coherence._errors import CoherenceError
 from neural_coherence._readers.examples.items import LABEL_KEYS, is_array
@@ -20,13 +20,23 @@ def list_objects(given: Any) -> Listing | Stream:
     if isinstance(given, Mapping) or is_array(given) or _is_inputs_and_labels(given):
         return list_batch(given)
     if isinstance(given, Sized) and hasattr(given, "__getitem__") and not isinstance(given, IterableDataset):
-        return Listing(len(given), given.__getitem__)
+        return Listing(len(given), given.__getitem__, label_names=label_names_of(given))
     if isinstance(given, Iterable):
         return iter(given)
     raise CoherenceError(
         "Expected a tensor, a list, a Dataset with a length, a DataLoader, a dict of tensors or a path, "
         f"not {type(given).__name__}."
     )
+
+
+def label_names_of(dataset: Any) -> tuple[str, ...]:
+    """What a dataset's integer labels stand for: torchvision's `classes`, or a Hugging Face `ClassLabel`."""
+    if isinstance(dataset, Subset):
+        return label_names_of(dataset.dataset)
+    names = None if getattr(dataset, "target_transform", None) else getattr(dataset, "classes", None)
+    if isinstance(features := getattr(dataset, "features", None), Mapping):
+        names = next((getattr(features[key], "names", None) for key in LABEL_KEYS if key in features), None)
+    return tuple(names) if isinstance(names, list) and all(isinstance(one, str) for one in names) else ()
 
 
 def list_batch(batch: Any) -> Listing:

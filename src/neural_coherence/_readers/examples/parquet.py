@@ -1,6 +1,8 @@
 """Parquet in the Hugging Face layout: an image or a text column, and perhaps a label column."""
 
+import json
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import lru_cache, partial
 from io import BytesIO
 from pathlib import Path
@@ -40,13 +42,22 @@ def list_parquet(shards: Sequence[Path], text_column: str | None) -> Listing:
         column = _input_column(schema, text_column)
         columns = (column, label) if label else (column,)
         notes = (f"The examples of {path} are its column {column!r}.",) if path == shards[0] else ()
-        start = 0
+        label_names, start = _class_label_names(schema, label), 0
         for group in range(metadata.num_row_groups):
             rows = metadata.row_group(group).num_rows
             read, name = partial(fetch, path, group, columns), partial(_name, path, start)
-            groups.append(Listing(rows, read, name, tuple(sorted(names)), notes))
+            groups.append(Listing(rows, read, name, tuple(sorted(names)), notes, label_names))
             start += rows
     return concatenate(groups)
+
+
+def _class_label_names(schema: Any, label: str | None) -> tuple[str, ...]:
+    """The datasets library stores a ClassLabel as integers, and its names beside the schema."""
+    with suppress(KeyError, TypeError, ValueError):
+        return tuple(
+            map(str, json.loads(schema.metadata[b"huggingface"])["info"]["features"][label]["names"])
+        )
+    return ()
 
 
 def _input_column(schema: Any, text_column: str | None) -> str:

@@ -11,6 +11,7 @@ from typing import TypeVar
 
 from neural_coherence._errors import CoherenceError
 from neural_coherence._readers.examples.arrays import ARRAY_SUFFIXES, list_array_file, read_array_example
+from neural_coherence._readers.examples.folders import class_folders, without_annotations
 from neural_coherence._readers.examples.listing import Listing, concatenate
 from neural_coherence._readers.examples.parquet import list_parquet
 from neural_coherence._readers.examples.pixels import IMAGE_SUFFIXES, open_image
@@ -59,7 +60,8 @@ def list_paths(patterns: Sequence[str], text_column: str | None) -> Listing:
 
 def _list_files(kind: str, files: Sequence[str], text_column: str | None) -> Listing:
     if kind == _IMAGE:
-        return Listing(len(files), lambda position: open_image(files[position]), files.__getitem__, ())
+        images, notes = _images_among(files)
+        return Listing(len(images), lambda row: open_image(images[row]), images.__getitem__, (), notes)
     if kind == ".parquet":
         return list_parquet([Path(file) for file in files], text_column)
     if kind not in _FILE_READERS:
@@ -85,12 +87,27 @@ def _list_folder(folder: str, text_column: str | None) -> Listing:
     if kind not in _EXAMPLE_READERS:
         listing = _list_files(kind, files, text_column)
         return replace(listing, notes=notes + listing.notes)
-    if kind != _IMAGE:
-        notes += (f"Each {kind} file in {folder} is one example.",)
-    classes = tuple(sorted(entry.name for entry in _visible(folder) if entry.is_dir()))
-    labels = [top if len(classes) > 1 else None for top, _, file in found if _kind(file) == kind]
+    files, more = (
+        _images_among(files)
+        if kind == _IMAGE
+        else (files, (f"Each {kind} file in {folder} is one example.",))
+    )
+    notes += more
+    homes = [os.path.dirname(file) for file in files]  # noqa: PTH120 (a Path for each file is slow)
+    class_of = class_folders(folder, homes)
+    tops = {entry.name for entry in _visible(folder) if entry.is_dir()}
+    names = set(class_of.values()) - {""}
+    # An empty folder beside the classes still has its number.
+    classes = tuple(sorted(tops if names and names <= tops and not (kind == _IMAGE and more) else names))
+    labels = [class_of[home] if len(tops) > 1 and len(classes) > 1 else None for home in homes]
     read = _EXAMPLE_READERS[kind]
     return Listing(len(files), lambda row: (read(files[row]), labels[row]), files.__getitem__, classes, notes)
+
+
+def _images_among(files: Sequence[str]) -> tuple[list[str], tuple[str, ...]]:
+    images = without_annotations(files)
+    note = f"Left out {len(files) - len(images):,} masks or other annotations that are named after images."
+    return images, (note,) * (len(images) < len(files))
 
 
 def _walk(folder: str, top: str, above: frozenset[Path]) -> Iterator[tuple[str, str, str]]:

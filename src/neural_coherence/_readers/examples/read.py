@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from itertools import chain, islice
@@ -16,16 +16,28 @@ from torch.utils.data import DataLoader
 from neural_coherence._errors import CoherenceError
 from neural_coherence._readers.examples import frozen
 from neural_coherence._readers.examples.frozen import Examples, Freezer
-from neural_coherence._readers.examples.items import Label, as_tensors, split_item
-from neural_coherence._readers.examples.listing import Listing, Notes, Stream, UnreadableError, spread
+from neural_coherence._readers.examples.items import Label, as_tensors, has_label_part, split_item
+from neural_coherence._readers.examples.listing import (
+    MAX_STREAMED,
+    Listing,
+    Notes,
+    Stream,
+    UnreadableError,
+    reservoir_slot,
+    spread,
+)
 from neural_coherence._readers.examples.loaders import list_loader
 from neural_coherence._readers.examples.memory import list_objects
 from neural_coherence._readers.examples.paths import MAX_FILES, as_paths, list_paths
 from neural_coherence._readers.examples.preprocessing import Preprocessing
+from neural_coherence._trajectories import TARGET
 
-# An iterable may never end, so reading stops at whichever of these comes first.
-MAX_STREAMED = 10_000
-MAX_STREAMED_BYTES = 2 << 30
+# An iterable is decoded whole up to these sizes. Of a longer one, a reservoir keeps a sample.
+MAX_HELD, MAX_HELD_BYTES = 10_000, 2 << 30
+MAX_STREAMED_BYTES = 32 << 30
+
+Tensors = dict[str, Tensor]
+Finish = Callable[[Tensors, Label | None], tuple[Tensors, Label | None]]
 
 
 def read_examples(
@@ -35,16 +47,40 @@ def read_examples(
     role: str,
     limit: int | None = None,
     skip_unreadable: bool = False,
+    prepared: bool = False,
+    finish: Finish | None = None,
 ) -> Examples:
     """Decode `given`, or a fixed sample of `limit` examples spread over it.
 
     `role` names the argument in messages. With `skip_unreadable`, a damaged example is named in the
-    notes and left out. The global random generators are seeded meanwhile and restored afterwards.
+    notes and left out. `prepared` arrays are spared the preprocessing, and `finish` comes after it.
+    The global random generators are seeded meanwhile and restored afterwards.
     """
+    with _blaming(role), SpooledTemporaryFile(frozen.MEMORY_BYTES) as file:
+        found = find_examples(given, preprocessing.text_column)
+        reading = _Reading(Freezer(file), preprocessing, role, skip_unreadable, prepared, finish)
+        return reading.read(found, limit)
+
+
+def peek(given: object, text_column: str | None, role: str, count: int) -> tuple[list[object], object]:
+    """A few raw items, and what to read in the place of `given`, which a look may use up."""
+    head: list[object] = []
+    with _blaming(role):
+        found = find_examples(given, text_column)
+        if not isinstance(found, Listing):
+            head += islice(found, count)
+            return head, chain(head, found) if isinstance(given, Iterator) else given
+        for position in spread(found.total, count):
+            with suppress(Exception):  # the reading proper names a bad example
+                head.append(found.fetch(position))
+        return head, found
+
+
+@contextmanager
+def _blaming(role: str) -> Iterator[None]:
     try:
-        with seeded(), SpooledTemporaryFile(frozen.MEMORY_BYTES) as file:
-            found = find_examples(given, preprocessing.text_column)
-            return _Reading(Freezer(file), preprocessing, role, skip_unreadable).read(found, limit)
+        with seeded():
+            yield
     except (CoherenceError, OSError) as error:
         raise CoherenceError(f"Cannot use the {role} examples. {error}") from error
 
@@ -65,16 +101,25 @@ def find_examples(given: object, text_column: str | None) -> Listing | Stream:
 class _Reading:
     """The state of one call of `read_examples`."""
 
-    def __init__(self, freezer: Freezer, preprocessing: Preprocessing, role: str, skips: bool) -> None:
+    def __init__(
+        self,
+        freezer: Freezer,
+        preprocessing: Preprocessing,
+        role: str,
+        skips: bool,
+        prepared: bool,
+        finish: Finish | None,
+    ) -> None:
         self._freezer, self._preprocessing, self._role, self._skips = freezer, preprocessing, role, skips
+        self._prepared, self._last_step = prepared, finish
         self._notes = Notes()
         self._labels: list[Label | None] = []
         self._skipped: list[str] = []
 
     def read(self, found: Listing | Stream, limit: int | None) -> Examples:
         if isinstance(found, Listing):
-            return self._read_listing(found, limit)
-        examples = self._read_stream(found, at_least=limit or 1)
+            return replace(self._read_listing(found, limit), label_names=found.label_names)
+        examples = self._read_stream(found, limit or MAX_HELD)
         return examples if limit is None else examples.sample(limit)
 
     def _read_listing(self, listing: Listing, limit: int | None) -> Examples:
@@ -91,15 +136,32 @@ class _Reading:
             return replace(examples, classes=tuple(sorted(str(label) for label in labels - {None})))
         return examples
 
-    def _read_stream(self, stream: Stream, at_least: int) -> Examples:
-        total = 0
+    def _read_stream(self, stream: Stream, limit: int) -> Examples:
+        rows, draw, total = self._freezer.rows, random.Random(0), 0
+        kept: list[int] = []  # the reservoir, once there is too much to hold
+        names: set[Label | None] = set()
         for item in stream:
-            if total >= at_least and (total >= MAX_STREAMED or self._freezer.size > MAX_STREAMED_BYTES):
+            if total >= MAX_STREAMED or (
+                kept and total * self._freezer.size > MAX_STREAMED_BYTES * len(rows)
+            ):
                 self._notes.say(f"Only the first {total:,} {self._role} examples of the iterable were read.")
                 break
-            self._add(partial(lambda item: item, item), f"example {total}")
+            if not kept and len(rows) >= limit and (total >= MAX_HELD or self._freezer.size > MAX_HELD_BYTES):
+                kept = list(spread(len(rows), limit))
+            slot, row = reservoir_slot(total, limit, draw) if kept else None, len(rows)
+            if slot is not None or not kept:
+                self._add(partial(lambda item: item, item), f"example {total}")
+            elif isinstance(self._labels[0], str):  # a class that the sample misses still has its number
+                names.add(split_item(item, self._preprocessing.text_column)[1])
+            if slot is not None and len(rows) > row:
+                kept[slot] = row
             total += 1
-        return self._finish(total)
+        examples = self._finish(total)
+        if examples.classes:
+            examples = replace(
+                examples, classes=tuple(sorted({*examples.classes, *map(str, names - {None})}))
+            )
+        return examples.at(sorted(kept)) if kept else examples
 
     def _add(self, fetch: Callable[[], object], name: str) -> None:
         try:
@@ -120,7 +182,10 @@ class _Reading:
         raw, label = split_item(item, self._preprocessing.text_column)
         if isinstance(item, tuple) and len(item) > 2 and raw is not item:
             self._notes.say(f"Of the {len(item)} parts of each {self._role} example, only the first is used.")
-        return as_tensors(self._preprocessing.apply(raw, self._notes)), label
+        if label is None and self._role.startswith(TARGET) and has_label_part(item):
+            self._notes.say(f"The {self._role} labels are not used: each must be one integer or name.")
+        tensors = as_tensors(self._preprocessing.apply(raw, self._notes, self._prepared))
+        return self._last_step(tensors, label) if self._last_step else (tensors, label)
 
     def _finish(self, total: int) -> Examples:
         skipped = "; ".join(self._skipped[:3]) + ("; ..." if len(self._skipped) > 3 else "")
