@@ -7,7 +7,7 @@ import torch
 import transformers
 from PIL import Image
 from torch import nn
-from torch.utils.data import DataLoader, TensorDataset
+from torch.utils.data import DataLoader, IterableDataset, TensorDataset
 from torchvision import datasets
 from torchvision.transforms import v2
 
@@ -47,6 +47,18 @@ def test_preprocess_reaches_every_container(tmp_path):
     for form in [*forms, *tmp_path.iterdir()]:
         both = batches(tmp_path / "a.npy", form, preprocess=standardize)
         torch.testing.assert_close(both, (standardize(RAW),) * 2, check_dtype=False)
+
+
+def test_an_iterable_that_cannot_start_again_loses_no_example():
+    class Once(IterableDataset):
+        rows = iter(RAW)
+
+        def __iter__(self):
+            return self.rows
+
+    torch.testing.assert_close(batches(RAW, Once(), preprocess=standardize), (standardize(RAW),) * 2)
+    again = inputs_of(DataLoader(RAW, batch_size=None, sampler=[[0, 1], [2]]), RAW, preprocess=standardize)
+    assert len(again.source) == len(again.read_scored()) == 3
 
 
 def test_a_prepared_set_is_not_preprocessed_again():

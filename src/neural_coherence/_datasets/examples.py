@@ -15,8 +15,7 @@ from neural_coherence._measure.calling import describe
 from neural_coherence._measure.fingerprint import digest
 from neural_coherence._measure.inputs import MAX_TARGET, role_of
 from neural_coherence._readers.examples import Examples, Preprocessing, read_examples
-from neural_coherence._readers.examples.gathered import gathered
-from neural_coherence._readers.examples.listing import sample_stream
+from neural_coherence._readers.examples.gathered import gathered, sample_stream
 from neural_coherence._trajectories import TARGET
 
 

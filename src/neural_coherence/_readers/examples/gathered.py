@@ -1,13 +1,22 @@
 """The examples that a reading would use, in memory and still raw, for a machine without their files."""
 
 import os
-from collections.abc import Mapping
+import random
+from collections.abc import Iterator, Mapping
+from itertools import islice
 
 from PIL.Image import Image
 from torch import Tensor
 
 from neural_coherence._readers.examples.items import split_item
-from neural_coherence._readers.examples.listing import Listing, UnreadableError, spread
+from neural_coherence._readers.examples.listing import (
+    MAX_STREAMED,
+    MAX_STREAMED_BYTES,
+    Listing,
+    UnreadableError,
+    reservoir_slot,
+    spread,
+)
 from neural_coherence._readers.examples.pixels import is_image_file, open_image
 from neural_coherence._readers.examples.read import find_examples, seeded
 
@@ -32,6 +41,22 @@ def gathered(given: object, limit: int, classes: tuple[str, ...], text_column: s
         return item
 
     return Listing(found.total, fetch, names.__getitem__, classes, found.notes, found.label_names)
+
+
+def sample_stream(items: Iterator[object], limit: int) -> list[object]:
+    """At most `limit` items in their order, from all of the iterable that a reading would go through."""
+    kept, draw = list(enumerate(islice(items, limit))), random.Random(0)
+    most = min(MAX_STREAMED, MAX_STREAMED_BYTES // max(1, _size(kept[:1])))
+    for position, item in zip(range(limit, most), items, strict=False):
+        if (slot := reservoir_slot(position, limit, draw)) is not None:
+            kept[slot] = position, item
+    return [item for _, item in sorted(kept, key=lambda pair: pair[0])]
+
+
+def _size(item: object) -> int:
+    if isinstance(item, Mapping | list | tuple):
+        return sum(map(_size, item.values() if isinstance(item, Mapping) else item))
+    return 3 * item.width * item.height if isinstance(item, Image) else getattr(item, "nbytes", 0)
 
 
 def _with_image(item: object, text_column: str | None) -> object:

@@ -3,13 +3,13 @@
 import random
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import accumulate, islice, pairwise
+from itertools import accumulate, pairwise
 
 from neural_coherence._errors import CoherenceError
 
-MAX_STREAMED = 1_000_000  # an iterable may never end
+MAX_STREAMED, MAX_STREAMED_BYTES = 1_000_000, 32 << 30  # an iterable may never end
 
 
 class UnreadableError(CoherenceError):
@@ -68,16 +68,6 @@ def reservoir_slot(position: int, size: int, draw: random.Random) -> int | None:
     """Which of `size` kept items this later one replaces, so that all so far are equally likely to stay."""
     slot = int(draw.random() * (position + 1))
     return slot if slot < size else None
-
-
-def sample_stream(items: Iterable[object], limit: int) -> list[object]:
-    """At most `limit` items in their order, from all over the first `MAX_STREAMED`."""
-    numbered, draw = enumerate(islice(items, MAX_STREAMED)), random.Random(0)
-    kept = list(islice(numbered, limit))
-    for position, item in numbered:
-        if (slot := reservoir_slot(position, limit, draw)) is not None:
-            kept[slot] = position, item
-    return [item for _, item in sorted(kept, key=lambda pair: pair[0])]
 
 
 def concatenate(parts: Sequence[Listing]) -> Listing:

@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
-from itertools import chain, islice
+from itertools import chain, islice, repeat
 from tempfile import SpooledTemporaryFile
+from typing import cast
 
 import numpy as np
 import torch
@@ -19,6 +20,7 @@ from neural_coherence._readers.examples.frozen import Examples, Freezer
 from neural_coherence._readers.examples.items import Label, as_tensors, has_label_part, split_item
 from neural_coherence._readers.examples.listing import (
     MAX_STREAMED,
+    MAX_STREAMED_BYTES,
     Listing,
     Notes,
     Stream,
@@ -34,7 +36,6 @@ from neural_coherence._trajectories import TARGET
 
 # An iterable is decoded whole up to these sizes. Of a longer one, a reservoir keeps a sample.
 MAX_HELD, MAX_HELD_BYTES = 10_000, 2 << 30
-MAX_STREAMED_BYTES = 32 << 30
 
 Tensors = dict[str, Tensor]
 Finish = Callable[[Tensors, Label | None], tuple[Tensors, Label | None]]
@@ -69,11 +70,22 @@ def peek(given: object, text_column: str | None, role: str, count: int) -> tuple
         found = find_examples(given, text_column)
         if not isinstance(found, Listing):
             head += islice(found, count)
-            return head, chain(head, found) if isinstance(given, Iterator) else given
+            rest = chain(head, found)
+            return head, rest if isinstance(given, Iterator) else _Resumed(rest, given, text_column)
         for position in spread(found.total, count):
             with suppress(Exception):  # the reading proper names a bad example
                 head.append(found.fetch(position))
         return head, found
+
+
+class _Resumed:
+    """Goes on after a look, since an iterable may not start again. Any further pass is a fresh one."""
+
+    def __init__(self, rest: Stream, given: object, text_column: str | None) -> None:
+        self._passes = chain([rest], map(find_examples, repeat(given), repeat(text_column)))
+
+    def __iter__(self) -> Stream:
+        return cast(Stream, next(self._passes))
 
 
 @contextmanager
