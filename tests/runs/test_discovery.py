@@ -98,6 +98,20 @@ def test_a_folder_that_is_not_one_run_is_refused(tmp_path, names, message):
         open_run(tmp_path)
 
 
+@pytest.mark.parametrize("names", [["a.pt"], ["averaged.pt"], ["avg3.pt", "avg5.pt"], ["out/model.pt"]])
+def test_an_average_inside_the_run_is_left_out(tmp_path, names):
+    paths = save_networks(tmp_path, ["epoch_0.pt", "epoch_1.pt", *names], epoch=[0, 1, 1, 0])
+    run = open_run(tmp_path)
+    assert [c.path for c in run.checkpoints] == list(map(str, paths[:2]))
+    assert [skipped.path for skipped in run.skipped] == list(map(str, paths[2:]))
+
+
+def test_two_series_with_stored_epochs_are_two_runs(tmp_path):
+    save_networks(tmp_path, ["a_0.pt", "a_1.pt", "a_2.pt", "b_0.pt", "b_1.pt"], epoch=[0, 1, 2, 0, 1])
+    with pytest.raises(CoherenceError, match="more than one run"):
+        open_run(tmp_path)
+
+
 def test_a_list_keeps_its_order_and_every_entry(tmp_path):
     paths = save_networks(tmp_path, ["net_5.pt", "net_7.pt", "net_9.pt"], epoch=[5, 7, 9])
     paths[1].unlink()

@@ -101,9 +101,25 @@ def test_a_resumed_or_half_written_summary(trained, tmp_path):
     )
     with (folder / "summary.csv").open("a") as summary:
         summary.write("4,0.9")
-    assert scores(open_run(folder)) == [62.5, 56.0, 70.25]
+    assert scores(open_run(folder)) == TOP1[1:]  # the weights of that second epoch 2 were never saved
     (folder / "summary.csv").write_text("")
     assert scores(open_run(folder)) == TOP1[1:]
+
+
+@pytest.mark.parametrize("in_config", [False, True])
+def test_timm_is_given_no_file_to_load(trained, tmp_path, in_config):
+    folder, missing = shutil.copytree(trained.folder, tmp_path / "run"), str(tmp_path / "missing.pth")
+    args = yaml.safe_load((folder / "args.yaml").read_text())
+    loads = {"checkpoint_path": missing, "pretrained": True, "pretrained_cfg": {"file": missing}}
+    args["model_kwargs"] = loads | {"pretrained_cfg_overlay": {"file": missing, "mean": [0.1, 0.2, 0.3]}}
+    if in_config:
+        recipe = timm.get_pretrained_cfg("test_resnet").to_dict(remove_source=True)
+        config = {"architecture": "test_resnet", "pretrained_cfg": recipe | {"file": missing}}
+        (folder / "config.json").write_text(json.dumps(config))
+        args["model"] = f"local-dir:{folder}"
+    (folder / "args.yaml").write_text(yaml.safe_dump(args))
+    model = open_run(folder).build_model(None).model
+    assert (model.num_classes, list(model.pretrained_cfg["mean"])) == (3, [0.1, 0.2, 0.3])
 
 
 @pytest.mark.parametrize("use_ema", [True, False])

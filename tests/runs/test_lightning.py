@@ -156,6 +156,75 @@ def test_without_a_log_a_second_savers_files_get_no_stale_score(tmp_path):
     assert scores(open_run(tmp_path)) == [None] * 3
 
 
+class Scripted(Classifier):
+    """Logs 0.1 at its first validation, then 0.2, and so on."""
+
+    def __init__(self, name="val_acc", start=0.0):
+        super().__init__()
+        self.name, self.start, self.step = name, start, None
+
+    def validation_step(self, batch):
+        self.log(self.name, self.start + (self.current_epoch + 1) / 10)
+        self.log("counter", float(self.global_step))
+        if self.step:
+            self.log("step", float(self.step(self)))
+
+
+@pytest.mark.parametrize(
+    ("name", "mode", "higher"),
+    [("val_acc", "min", True), ("val_wer", "min", False), ("val_loss", "max", True), ("gain", "max", True)],
+)
+def test_only_a_chosen_mode_overrules_the_name(tmp_path, name, mode, higher):
+    fit(tmp_path, ModelCheckpoint(monitor=name, mode=mode, save_top_k=-1), module=Scripted(name))
+    run = open_run(tmp_path)
+    assert (run.metric, run.higher_is_better) == (name, higher)
+
+
+def test_a_default_mode_by_which_the_run_only_gets_worse_is_refused(tmp_path):
+    fit(tmp_path, ModelCheckpoint(monitor="gain", save_top_k=-1), module=Scripted("gain"), max_epochs=4)
+    with pytest.raises(CoherenceError, match="--higher-is-better"):
+        open_run(tmp_path)
+
+
+def test_a_monitored_counter_is_no_score(tmp_path):
+    fit(tmp_path, ModelCheckpoint(monitor="counter", mode="max", save_top_k=2), module=Scripted())
+    assert scores(open_run(tmp_path)) == pytest.approx([0.2, 0.3])
+
+
+@pytest.mark.parametrize(
+    "step", [lambda m: m.current_epoch, lambda m: m.current_epoch + 1, lambda m: m.global_step]
+)
+def test_a_module_that_logs_its_own_step(tmp_path, step):
+    module = Scripted()
+    module.step = step
+    fit(tmp_path, ModelCheckpoint(save_top_k=-1), module=module, max_epochs=5)
+    assert scores(open_run(tmp_path)) == pytest.approx([0.1, 0.2, 0.3, 0.4, 0.5])
+
+
+def test_saves_between_validations_do_not_take_the_stale_stored_score(tmp_path):
+    fit(tmp_path, ModelCheckpoint(monitor="val_acc", every_n_train_steps=5, save_top_k=-1), module=Scripted())
+    assert scores(open_run(tmp_path)) == pytest.approx([0.125, 0.25])
+
+
+def test_a_stored_score_fills_a_hole_in_the_log(tmp_path):
+    fit(tmp_path, ModelCheckpoint(monitor="val_acc", save_top_k=-1), module=Scripted())
+    log = next(tmp_path.rglob("metrics.csv"))
+    log.write_text("".join(log.read_text().splitlines(keepends=True)[:7]))
+    assert scores(open_run(tmp_path)) == pytest.approx([0.1, 0.2, 0.3])
+
+
+@pytest.mark.parametrize(
+    ("monitor", "accumulate", "expected"),
+    [("val_acc", 1, [0.1, 0.2, 0.3]), ("val_acc", 3, [0.1, 0.2, 0.3]), (None, 2, [None] * 3)],
+)
+def test_another_runs_log_is_not_used(tmp_path, monitor, accumulate, expected):
+    other = {"accumulate_grad_batches": accumulate, "enable_checkpointing": False, "max_epochs": 6}
+    fit(tmp_path, module=Scripted(start=0.55), **other)
+    saving = ModelCheckpoint(tmp_path / "checkpoints", monitor=monitor, save_top_k=-1)
+    fit(tmp_path, saving, module=Scripted(), logger=False)
+    assert scores(open_run(tmp_path)) == pytest.approx(expected)
+
+
 def test_two_versions_are_two_runs(tmp_path):
     fit(tmp_path, max_epochs=1)
     fit(tmp_path, max_epochs=2)

@@ -5,6 +5,7 @@ from runs.small_runs import save_networks, scores
 
 from neural_coherence._errors import CoherenceError
 from neural_coherence._readers.runs import open_run
+from neural_coherence._readers.runs.metric_names import direction, is_accuracy
 
 NAMES = ["net_1000.pt", "net_2000.pt", "net_3000.pt"]
 
@@ -27,6 +28,17 @@ def with_table(tmp_path):
         (["loss", "val_loss", "test_acc"], "val_loss", False),
         (["valid/wer"], "valid/wer", False),
         (["val_loss", "valF1"], "valF1", True),
+        (["val_acc_std", "val_acc_mean"], "val_acc_mean", True),
+        (["val_acc_class_0", "val_acc"], "val_acc", True),
+        (["val_acc_0", "val_acc_1", "val_f1"], "val_f1", True),
+        (["val_iou_car", "val_iou_road", "val_mIoU"], "val_mIoU", True),
+        (["val_acc_cat", "val_acc_dog", "val_loss"], "val_loss", False),
+        (["val_acc_top5", "val_acc_top1"], "val_acc_top1", True),
+        (["val_top5_error", "val_top1_error", "val_loss"], "val_top1_error", False),
+        (["val_loss", "val_top5"], "val_top5", True),
+        (["val_loss", "val_multiclassaccuracy"], "val_multiclassaccuracy", True),
+        (["val_neg_log_loss", "val_f1"], "val_f1", True),
+        (["val_acc_std", "val_step", "val_runtime"], None, True),
         (["loss", "train_loss", "test_acc", "best_val_acc", "lr"], None, True),
     ],
 )
@@ -88,3 +100,88 @@ def test_tables_as_people_save_them(with_table, text):
 def test_an_ambiguous_table_is_refused(with_table, text, message):
     with pytest.raises(CoherenceError, match=message):
         with_table(text)
+
+
+@pytest.mark.parametrize(
+    ("higher", "names"),
+    [
+        (True, "val_neg_log_loss val_neg_mean_squared_error val_negmse val_score val_f1_negative val_mAP50"),
+        (True, "val_binaryf1score val_explained_variance val_log_likelihood gloss_acc valacc val_r2_score"),
+        (False, "val_lpips_score val_crps_score val_top1_errors val_dice_losses val_err_top1 val_celoss"),
+        (False, "val_neg_log_likelihood val_meansquarederror val_brier_score val_false_positive_rate"),
+        (None, "val_acc_std val_neg_acc val_anomaly_score val_1-acc val_acc_drop global_step"),
+    ],
+)
+def test_the_direction_of_a_name(higher, names):
+    assert {name: direction(name) for name in names.split()} == dict.fromkeys(names.split(), higher)
+
+
+def test_which_names_are_plain_accuracy():
+    plain = ["val_acc", "eval_top1", "test_acc1_ema", "val/accuracy_epoch", "Acc@1", "val_top1_acc"]
+    others = ["val_acc5", "val_balanced_acc", "val_acc_class_1", "val_top1_error", "val_MulticlassAccuracy"]
+    assert list(filter(is_accuracy, plain + others)) == plain
+
+
+@pytest.fixture(params=["table", "dictionary"])
+def numbered(request, tmp_path):
+    """The scores that files get from rows whose score is the row's own number."""
+
+    def scores_of(unit, files, rows):
+        save_networks(tmp_path, [f"{unit}_{number}.pt" for number in files])
+        (tmp_path / "s.csv").write_text(f"{unit},val_acc\n" + "".join(f"{n},{n}\n" for n in rows))
+        given = tmp_path / "s.csv" if request.param == "table" else {n: n for n in rows}
+        return scores(open_run(tmp_path, scores=given))
+
+    return scores_of
+
+
+@pytest.mark.parametrize(
+    ("unit", "files", "rows", "expected"),
+    [
+        ("epoch", range(3), range(1, 4), [1, 2, 3]),
+        ("epoch", range(1, 4), range(3), [0, 1, 2]),
+        ("epoch", [0, 3, 5], range(1, 7), [1, 4, 6]),
+        ("epoch", range(3), range(1, 3), [None, 1, 2]),
+        ("epoch", range(1, 4), range(4), [1, 2, 3]),
+        ("epoch", [3, 4, 8], range(1, 10), [3, 4, 8]),
+        ("epoch", range(3), range(9), [0, 1, 2]),
+        ("step", [100, 200], [49, 99, 149, 199], [99, 199]),
+        ("step", [30, 90, 120], range(20, 101, 20), [30, 90, None]),
+    ],
+)
+def test_rows_find_their_checkpoints(numbered, unit, files, rows, expected):
+    assert numbered(unit, files, rows) == expected
+
+
+@pytest.mark.parametrize(
+    ("unit", "files", "rows"),
+    [
+        ("epoch", range(3), range(1, 9)),
+        ("epoch", range(5), range(1, 4)),
+        ("epoch", [7, 8, 9], range(1, 11)),
+        ("epoch", [8, 9, 10], range(10)),
+        ("step", range(2, 25, 2), range(1, 13)),
+        ("step", range(4, 49, 4), range(12)),
+    ],
+)
+def test_an_open_numbering_is_refused(numbered, unit, files, rows):
+    with pytest.raises(CoherenceError):
+        numbered(unit, files, rows)
+
+
+@pytest.mark.parametrize(("files", "column"), [("step", "epoch"), ("epoch", "step")])
+def test_epochs_are_not_steps(tmp_path, files, column):
+    save_networks(tmp_path, [f"{files}_{number}.pt" for number in (10, 20, 30)])
+    (tmp_path / "s.csv").write_text(f"{column},acc\n" + "".join(f"{n},{n}\n" for n in range(1, 61)))
+    with pytest.raises(CoherenceError, match="a column called checkpoint"):
+        open_run(tmp_path, scores=tmp_path / "s.csv")
+
+
+def test_a_list_of_scores_goes_by_position(tmp_path):
+    save_networks(tmp_path, NAMES, val_loss=[1, 2, 3])
+    run = open_run(tmp_path, scores=[0.5, None, 0.25])
+    assert (scores(run), run.metric, run.higher_is_better) == ([0.5, None, 0.25], None, True)
+    assert scores(open_run(tmp_path, scores={"1000": 1, 3000.0: 2})) == [1, None, 2]
+    for wrong in ([1, 2], ["a", "b", "c"], 3, {"best": 1}):
+        with pytest.raises(CoherenceError, match="source_score"):
+            open_run(tmp_path, scores=wrong)

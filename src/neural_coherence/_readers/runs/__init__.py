@@ -3,11 +3,14 @@
 discovery, steps    which files are the run's checkpoints, and in what order
 trainers/, hub      what differs by trainer: its log and how it names the architecture
 scores              which logged number is the source score, and of which weights
+metric_names        what a name says of its metric
+numbering           which checkpoint a row of the user's table is about
 files/              bytes to tensors, without running or mapping the file
 formats/            a checkpoint's keys to a model's, and back
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import get_args
@@ -19,8 +22,8 @@ from .hub import SCHEME, Hub, HubRun
 from .records import BuiltModel, Checkpoint, Fetched, Skipped
 from .run import Run
 from .saved import FOLDER_WEIGHTS
-from .score_tables import read_user_scores
-from .scores import Scoring, WeightsChoice, choose_scores
+from .score_tables import given_scores, read_user_scores
+from .scores import Log, Scoring, WeightsChoice, choose_scores
 from .trainers import Trainer, trainer_of
 
 __all__ = ["BuiltModel", "Checkpoint", "Fetched", "Run", "Skipped", "open_run"]
@@ -33,25 +36,33 @@ def open_run(
     *,
     weights: WeightsChoice = "auto",
     metric: str | None = None,
-    scores: AnyPath | None = None,
+    scores: AnyPath | Sequence[float] | Mapping[int, float] | None = None,
     higher_is_better: bool | None = None,
     trust_pickle: bool = False,
+    read_log: bool = True,
 ) -> Run:
     """Open a run's folder, a list of checkpoints in training order, or `hf://org/name`.
 
     No weights are read yet. A list gives one `Checkpoint` an entry, also for an unreadable one.
+    `scores` replaces the trainer's log: a CSV file, one score a checkpoint, or a dictionary by step.
+    A caller that wants only the weights passes `read_log=False`, so that no fault of the log stops it.
     """
     if weights not in get_args(WeightsChoice):
         raise CoherenceError(f"weights must be auto, raw or ema, not {weights!r}.")
 
     def score(series: Series, trainer: Trainer) -> Scoring:
         has_ema = all(one.has_ema for one in trainer.saved)
-        if scores is None:
+        if scores is None and read_log:
             return choose_scores(trainer.read_log(), metric, higher_is_better, weights, has_ema)
-        log, column = read_user_scores(Path(scores).expanduser(), series.saved, series.steps, metric)
-        # The user's table is about the weights that the user asks for, else about the trainer's choice.
+        log, column = Log("source_score"), None
+        if isinstance(scores, str | PathLike):
+            log, column = read_user_scores(Path(scores).expanduser(), series, trainer.from_zero, metric)
+        # The user's scores are about the weights that the user asks for, else about the trainer's choice.
         log.of_ema = trainer.validates_ema() if weights == "auto" else weights == "ema"
-        return choose_scores(log, column, higher_is_better, weights, has_ema)
+        scoring = choose_scores(log, column, higher_is_better, weights, has_ema)
+        if scores is None or isinstance(scores, str | PathLike):
+            return scoring
+        return replace(scoring, by_path=given_scores(scores, series, trainer.from_zero))
 
     if isinstance(run, str) and run.startswith(SCHEME):
         hub = Hub(run)
@@ -75,6 +86,9 @@ def _checkpoint_path(entry: AnyPath) -> Path:
     if not isinstance(entry, str | PathLike):
         raise CoherenceError(f"A list of checkpoints holds paths, not {type(entry).__name__}.")
     path = Path(entry).expanduser()
+    adapters = [config.parent for config in path.glob("*/adapter_config.json")]
+    if len(adapters) == 1 and not any((path / name).exists() for name in FOLDER_WEIGHTS):
+        return adapters[0]  # PEFT saves a named adapter in a folder of that name
     # What `save_pretrained` wrote means nothing without its config, so its folder is the checkpoint.
     has_config = any(map(Path.exists, (path.parent / "config.json", path.parent / "adapter_config.json")))
     return path.parent if path.name in FOLDER_WEIGHTS and has_config else path

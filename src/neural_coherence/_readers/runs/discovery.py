@@ -14,7 +14,7 @@ from neural_coherence._errors import CheckpointError, CoherenceError
 
 from .records import Skipped
 from .saved import FOLDER_PARTS, FOLDER_WEIGHTS, Saved, describe, open_checkpoint
-from .steps import candidate_steps
+from .steps import candidate_steps, distinct, family
 
 MAX_CHECKPOINTS = 10_000
 MAX_FILES = 200_000
@@ -29,6 +29,7 @@ _ALIAS = re.compile(
 _STEP_FOLDER = re.compile(
     r"\d{1,7}|(.*[-_])?(checkpoint|ckpt|epoch|step|iter|iteration)[-_=]?\d+.*|.*=[\d.]+-[a-z_]+"
 )
+_AVERAGE = re.compile(r"avg|average|mean|soup|swa|merged", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ def from_list(paths: Sequence[Path], trust_pickle: bool) -> Series:
     saved = [describe(path, trust_pickle) for path in paths]
     if all(one.problem for one in saved):
         raise _nothing_usable("The list", [Skipped(str(one.path), one.problem or "") for one in saved])
-    for candidate in candidate_steps(saved, _names(saved)):
+    for candidate in candidate_steps(saved, names_of(saved)):
         steps = [step for step in candidate if step is not None]
         if len(steps) == len(saved) and all(a < b for a, b in pairwise(steps)):
             return Series(saved, steps, [], [])
@@ -68,8 +69,11 @@ def from_folder(root: Path, trust_pickle: bool) -> Series:
         skipped += [Skipped(str(path), "an alias that the trainer overwrites") for path in aliases]
         usable = [one for one in usable if one.path not in aliases]
 
-    candidates = candidate_steps(usable, _names(usable))
-    steps = max(candidates, key=lambda steps: len(set(steps) - {None}))
+    strays = _strays(usable)
+    skipped += [Skipped(str(path), reason) for path, reason in strays.items()]
+    usable = [one for one in usable if one.path not in strays]
+
+    steps = max(candidate_steps(usable, names_of(usable)), key=distinct)
     if all(step is None for step in steps):
         if len(usable) > 1:
             _check_one_run(root, usable)
@@ -97,6 +101,23 @@ def from_folder(root: Path, trust_pickle: bool) -> Series:
     return Series([by_step[step] for step in order], order, sorted(skipped, key=lambda s: s.path), [])
 
 
+def _strays(saved: Sequence[Saved]) -> dict[Path, str]:
+    """An average is a copy of a checkpoint with other weights: it has that step, under a name of its own."""
+    names = names_of(saved)
+    families, steps = list(map(family, names)), max(candidate_steps(saved, names)[:2], key=distinct)
+    sizes = Counter(families)
+    main = max(sizes, key=lambda name: (sizes[name] > 1 and not _AVERAGE.search(name), sizes[name]))
+    members = list(zip(saved, steps, families, strict=True))
+    series = {step: one.path for one, step, name in members if name == main and step is not None}
+    if len(series) < sizes[main]:  # what is stored does not tell the checkpoints apart
+        return {}
+    return {
+        one.path: f"a copy or an average: it has the step of {series[step].name} under another kind of name"
+        for one, step, name in members
+        if name != main and step in series and (sizes[name] == 1 < sizes[main] or _AVERAGE.search(name))
+    }
+
+
 def homes_of(saved: Sequence[Saved]) -> list[Path]:
     """For each checkpoint, the folder in which its siblings are."""
     homes = {parent: _home(parent) for parent in {one.path.absolute().parent for one in saved}}
@@ -109,7 +130,7 @@ def _home(home: Path) -> Path:
     return home
 
 
-def _names(saved: Sequence[Saved]) -> list[str]:
+def names_of(saved: Sequence[Saved]) -> list[str]:
     pairs = zip(saved, homes_of(saved), strict=True)
     return [str(one.path.absolute().relative_to(home)) for one, home in pairs]
 

@@ -1,5 +1,6 @@
 """Build an architecture by name: `timm:NAME`, `torchvision:NAME` or `FILE.py:factory`."""
 
+import re
 from collections.abc import Mapping
 from difflib import get_close_matches
 from pathlib import Path
@@ -13,6 +14,9 @@ from neural_coherence._readers.scripts import imported
 from .records import BuiltModel
 
 HOW_TO_NAME = "Pass --model timm:NAME, --model torchvision:NAME or --model FILE.py:factory."
+
+# timm's arguments that make it load a file, which may be a pickle. The run supplies all weights.
+_LOADS = re.compile(r"pretrained|checkpoint|(^|_)(path|file|dir|url|hub)(_|$)")
 
 Shapes = Mapping[str, tuple[int, ...]]
 
@@ -30,11 +34,11 @@ def from_spec(spec: str, shapes: Shapes) -> BuiltModel:
     raise CoherenceError(f"{spec!r} does not name a model. {HOW_TO_NAME}")
 
 
-def from_timm(name: str, shapes: Shapes, **options: Any) -> BuiltModel:
+def from_timm(name: str, shapes: Shapes, /, **options: Any) -> BuiltModel:
     timm = require("timm", "timm")
     if ":" not in name and not timm.is_model(name):  # with a colon, timm reads a config from the hub
         raise _unknown("timm", name, timm.list_models())
-    options = {key: value for key, value in options.items() if value is not None}
+    options = {key: value for key, value in options.items() if value is not None and not _LOADS.search(key)}
     try:
         if config := ":" not in name and timm.get_pretrained_cfg(name):
             head = _shape_of(shapes, config.classifier) or shapes.get("head.weight")  # ConvNeXt's own name

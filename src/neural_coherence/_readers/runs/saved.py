@@ -43,12 +43,31 @@ def describe(path: Path, trust_pickle: bool) -> Saved:
     try:
         with open_checkpoint(path, trust_pickle) as files:
             if path.is_dir():
-                step = read_json(path / "trainer_state.json").get("global_step")
-                return Saved(path, {"global_step": step})
+                state = read_json(trainer_folder(path) / "trainer_state.json")
+                step = state.get("global_step")
+                metrics = logged_by_step(state).get(step, {}) if isinstance(step, int) else {}
+                return Saved(path, {"global_step": step, "epoch": state.get("epoch"), "metrics": metrics})
             (file,) = files.values()
             return Saved(path, plain_values(file, file.tree), bool(file.weights.ema))
     except CheckpointError as error:
         return Saved(path, problem=str(error))
+
+
+def trainer_folder(path: Path) -> Path:
+    """Where the Hugging Face Trainer keeps its state: a named adapter lies one folder further down."""
+    is_named = (path / "adapter_config.json").exists() and re.fullmatch(r"checkpoint-\d+", path.parent.name)
+    return path.parent if is_named else path
+
+
+def logged_by_step(state: dict[str, Any]) -> dict[int, dict[str, Any]]:
+    """The rows of a `trainer_state.json`."""
+    rows: dict[int, dict[str, Any]] = {}
+    for entry in state.get("log_history") or ():
+        if "train_runtime" in entry and entry.get("step") == state.get("global_step"):
+            break  # what follows was evaluated after training: maybe other data, maybe the best model
+        if isinstance(step := entry.get("step"), int):
+            rows.setdefault(step, {}).update({k: v for k, v in entry.items() if k not in ("step", "epoch")})
+    return rows
 
 
 @contextmanager

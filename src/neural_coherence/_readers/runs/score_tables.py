@@ -1,89 +1,160 @@
-"""Scores in CSV files: a trainer's log, or the user's own table."""
+"""Scores in CSV files, a trainer's log or the user's own table, and scores given in Python."""
 
+import math
+import operator
 import re
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path, PureWindowsPath
+from typing import Any
 
 from neural_coherence._errors import CoherenceError
 
 from ..tables import read_table
+from .discovery import Series
+from .metric_names import may_be_validation
+from .numbering import Unit, places_among
 from .saved import Saved
-from .scores import Log, default_metric, find_metric, may_be_validation
-from .steps import EPOCH_WORDS, STEP_WORDS, epoch_of
+from .scores import Log, default_metric, find_metric, parts_of
+from .steps import EPOCH_WORDS, STEP_WORDS
 
 _FILE_WORDS = ("path", "checkpoint", "ckpt", "file", "filename", "name", "revision")
 _KEY_WORDS = (*_FILE_WORDS, *STEP_WORDS, *EPOCH_WORDS)
 _MISSING = {"", "-", "\N{EN DASH}", "\N{EM DASH}", "na", "n/a", "#n/a", "nan", "null", "none"}
 
+Table = list[dict[str, str]]
 
-def logged_rows(path: Path, key: str) -> dict[int, dict[str, float]]:
-    """A trainer's log by its `key` column. Sparse rows are merged, and a resumed run's later rows win."""
+
+def logged_rows(path: Path, key: str) -> list[tuple[int, int | None, dict[str, float]]]:
+    """Each row of a trainer's log: its `key`, its epoch if it has one, and its numbers."""
     if not path.stat().st_size:  # Lightning empties the file to add a column
-        return {}
-    merged: dict[int, dict[str, float]] = defaultdict(dict)
-    for row in read_table(path, lambda header: key in header):
-        if (count := _count(row[key])) is not None:
-            merged[count] |= _numbers(row)
-    return merged
+        return []
+    rows = read_table(path, lambda header: key in header)
+    counts = (_count(row[key]) for row in rows)
+    return [
+        (count, _count(row.get("epoch", "")), _numbers(row))
+        for count, row in zip(counts, rows, strict=True)
+        if count is not None
+    ]
 
 
-def read_user_scores(
-    path: Path, saved: Sequence[Saved], steps: Sequence[int], metric: str | None
-) -> tuple[Log, str]:
+def given_scores(
+    scores: Iterable[Any] | Mapping[int, Any], series: Series, from_zero: bool
+) -> dict[str, float]:
+    """By path, from one score a checkpoint or from a dictionary by step."""
+    try:
+        pairs = scores.items() if isinstance(scores, Mapping) else enumerate(scores)
+        values = {_whole(step): math.nan if value is None else float(value) for step, value in pairs}
+    except (TypeError, ValueError) as error:
+        raise CoherenceError(
+            f"source_score must be a list of numbers, a dictionary by step or a CSV file: {error}."
+        ) from error
+    if isinstance(scores, Mapping):
+        places = places_among(values, None, series, from_zero, "source_score")
+    elif len(values) == len(series.saved):
+        places = {str(one.path): position for position, one in enumerate(series.saved)}
+    else:
+        raise CoherenceError(f"source_score has {len(values)} values for {len(series.saved)} checkpoints.")
+    if not places:
+        raise CoherenceError(
+            f"source_score has none of the checkpoints' steps, {series.steps[0]} to {series.steps[-1]}, or "
+            "too few of them. Key it by these steps, or pass a list with one score a checkpoint."
+        )
+    log = Log("source_score")
+    log.fill({"score": values}, places)
+    return log.columns.get("score", {})
+
+
+def read_user_scores(path: Path, series: Series, from_zero: bool, metric: str | None) -> tuple[Log, str]:
     """The table's scores for these checkpoints, and the name of the column to use."""
     table = read_table(path, lambda header: sum(map(bool, header)) > 1 and any(map(_key_word, header)))
     if not table:
         raise CoherenceError(f"{path} has no rows below its header.")
     keys = sorted(filter(_key_word, table[0]), key=lambda name: _KEY_WORDS.index(_key_word(name)))
-    owners = {key: list(map(_finder(key, saved, steps), (row[key] for row in table))) for key in keys}
-    key = max(keys, key=lambda key: len(set(owners[key]) - {None}))
-    matched = [(owner, row) for owner, row in zip(owners[key], table, strict=True) if owner is not None]
-    if not matched:
-        raise CoherenceError(
-            f"No row of {path} names a checkpoint of this run. Its first {key} is {table[0][key]!r}; "
-            f"the run starts with {saved[0].path.name} at step {steps[0]}."
-        )
+    metric = _score_column(path, table, keys[0], metric)
+    logs, refusals = [], []
+    for key in keys:
+        try:
+            logs.append(_scores_by(key, path, table, metric, series, from_zero))
+        except CoherenceError as error:  # another column may settle what this one leaves open
+            refusals.append(error)
+    if not logs:
+        raise refusals[0]
+    return max(logs, key=lambda log: len(log.columns[metric])), metric
 
-    log = Log(str(path))
-    for owner, row in matched:
-        log.add(owner, _numbers(row))
-    plausible = [name for name in log.columns if may_be_validation(name) or name == "loss"]
-    metric = metric or default_metric(log) or (plausible[0] if len(plausible) == 1 else None)
+
+def _score_column(path: Path, table: Table, key: str, metric: str | None) -> str:
+    filled = {name for row in table for name in _numbers(row)}
+    log = Log(str(path), {name: {} for name in table[0] if name in filled})
     if metric is None:
-        raise CoherenceError(
-            f"Which column of {path} is the source score? Pass --metric with: {', '.join(log.columns)}."
-            if log.columns
-            else f"{path} has no column of numbers beside {key}."
-        )
-    metric = find_metric(log, metric)
-    _check_notation(path, metric, [row[metric].strip() for _, row in matched])
-    for owner, row in matched:
-        if (value := _number(row[metric])) is not None and log.columns[metric].get(owner, value) != value:
+        plausible = [name for name in log.columns if may_be_validation(name) or name == "loss"]
+        parts = parts_of(plausible) if len(plausible) > 1 else set()
+        whole = [name for name in plausible if name not in parts]
+        metric = default_metric(log) or (whole[0] if len(whole) == 1 else None)
+        if metric is None or metric in parts:
+            raise CoherenceError(
+                f"Which column of {path} is the source score? Pass --metric with: {', '.join(log.columns)}."
+                if log.columns
+                else f"{path} has no column of numbers beside {key}."
+            )
+    return find_metric(log, metric)
+
+
+def _scores_by(key: str, path: Path, table: Table, metric: str, series: Series, from_zero: bool) -> Log:
+    cells, word = [row[key] for row in table], _key_word(key)
+    numbers = list(map(_finder(series.saved), cells))
+    if set(numbers) != {None} and (word in _FILE_WORDS or not any(map(_count, cells))):
+        places = {str(one.path): position for position, one in enumerate(series.saved)}
+    else:
+        numbers = list(map(_count, cells))
+        unit: Unit | None = "step" if word in STEP_WORDS else "epoch" if word in EPOCH_WORDS else None
+        places = places_among({n for n in numbers if n is not None}, unit, series, from_zero, str(path))
+    rows = [(number, row) for number, row in zip(numbers, table, strict=True) if number is not None]
+    _check_notation(path, metric, [row[metric].strip() for _, row in rows])
+    values: dict[int, float] = {}
+    for number, row in rows if places else ():
+        if (value := _number(row[metric])) is not None and values.setdefault(number, value) != value:
             raise CoherenceError(f"{path} has two values of {metric} for {key} {row[key]}. Keep one.")
-    return log, metric
+    log = Log(str(path))
+    log.fill({metric: values}, places)
+    if not log.columns:
+        raise CoherenceError(
+            f"No row of {path} scores a checkpoint of this run, or too few do. Its first {key} is "
+            f"{cells[0]!r}; the run starts with {series.saved[0].path.name} at step {series.steps[0]}."
+        )
+    return log
 
 
 def _key_word(column: str) -> str:
-    word = re.sub(r"[\s/-]+", "_", column)
+    word = re.sub(r"[\s/-]+", "_", column).removeprefix("trainer_")  # as W&B exports it
     return word if word in _KEY_WORDS else ""
 
 
-def _finder(column: str, saved: Sequence[Saved], steps: Sequence[int]) -> Callable[[str], str | None]:
-    """From a cell of `column` to the path of the checkpoint that it names."""
-    known: dict[object, list[str]] = defaultdict(list)
-    for one, step in zip(saved, steps, strict=True):
-        epoch = epoch_of(one) if _key_word(column) in EPOCH_WORDS else None
-        names = {one.path.name, one.path.stem, one.path.name.removesuffix(".pth.tar")}
-        for name in {step if epoch is None else epoch, *names, one.path.parts[-2:]}:
-            known[name].append(str(one.path))
+def _finder(saved: Sequence[Saved]) -> Callable[[str], int | None]:
+    """From a cell to the position of the checkpoint that it names."""
+    known: dict[object, list[int]] = defaultdict(list)
+    for position, one in enumerate(saved):
+        path = one.path
+        for name in {
+            path.name,
+            path.stem,
+            path.name.removesuffix(".pth.tar"),
+            path.parts[-2:],
+            path.parent.name,
+        }:
+            known[name].append(position)
 
-    def find(cell: str) -> str | None:
+    def find(cell: str) -> int | None:
         path = PureWindowsPath(cell.strip())  # it splits at either kind of slash
-        found = (known.get(name, []) for name in (_count(cell), path.parts[-2:], path.name))
-        return next((paths[0] for paths in found if len(paths) == 1), None)
+        found = (known.get(name, []) for name in (path.parts[-2:], path.name))
+        return next((positions[0] for positions in found if len(positions) == 1), None)
 
     return find
+
+
+def _whole(step: Any) -> int:
+    """Keys that went through JSON are text, and those of a data frame may be floats."""
+    return operator.index(step if (count := _count(str(step))) is None else count)
 
 
 def _count(cell: str) -> int | None:

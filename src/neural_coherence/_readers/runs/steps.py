@@ -16,7 +16,7 @@ Steps = list[int | None]
 
 
 def candidate_steps(saved: Sequence[Saved], names: Sequence[str]) -> list[Steps]:
-    """Each way to number the checkpoints, the most trustworthy first."""
+    """Each way to number the checkpoints, the most trustworthy first: two stored ones, then by name."""
     names = [_COPY_SUFFIX.sub("", name) for name in names]
     return [
         [stored_number(one, STEP_WORDS) for one in saved],
@@ -25,6 +25,15 @@ def candidate_steps(saved: Sequence[Saved], names: Sequence[str]) -> list[Steps]
         [labelled_number(name, EPOCH_WORDS) for name in names],
         _counters(names),
     ]
+
+
+def distinct(steps: Steps) -> int:
+    return len(set(steps) - {None})
+
+
+def family(name: str) -> str:
+    """What the names of one series have in common."""
+    return _NUMBER.sub("#", _COPY_SUFFIX.sub("", name))
 
 
 def epoch_of(saved: Saved) -> int | None:
@@ -49,7 +58,7 @@ def _counters(names: Sequence[str]) -> Steps:
     """Among names that differ only in their numbers, the whole number that differs the most."""
     families = defaultdict(list)
     for position, name in enumerate(names):
-        families[_NUMBER.sub("#", name)].append(position)
+        families[family(name)].append(position)
     steps: Steps = [None] * len(names)
     for members in families.values():
         if len(members) == 1 and len(families) < len(names):

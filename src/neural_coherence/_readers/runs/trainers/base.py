@@ -10,12 +10,13 @@ from ..models import HOW_TO_NAME, Shapes
 from ..records import BuiltModel
 from ..saved import Saved
 from ..scores import Log
-from ..steps import EPOCH_WORDS, STEP_WORDS
+from ..steps import EPOCH_WORDS, STEP_WORDS, epoch_of
 
 
 class Trainer:
     name = "plain files"
     keep_more = "Save each epoch to a file of its own, with the epoch in its name."
+    from_zero = False  # whether it is known to count from 0
 
     def __init__(self, saved: Sequence[Saved], folders: Sequence[Path]) -> None:
         self.saved = saved  # the readable checkpoints, oldest first
@@ -46,8 +47,17 @@ class Trainer:
     def config_places(self) -> list[str]:
         return [str(folder) for folder in self.folders]
 
+    def epochs(self) -> dict[str, int]:
+        return {str(one.path): epoch for one in self.saved if (epoch := epoch_of(one)) is not None}
+
     def find(self, name: str) -> Path | None:
         return next((folder / name for folder in self.folders if (folder / name).is_file()), None)
+
+
+def unreadable(log: Path) -> CoherenceError:
+    return CoherenceError(
+        f"{log} is damaged, or is a Git LFS pointer (run git lfs pull). Restore it, or pass --scores FILE."
+    )
 
 
 def section(facts: dict[str, Any], *keys: str) -> dict[str, Any]:

@@ -5,14 +5,14 @@ from contextlib import suppress
 
 from ..models import Shapes, from_timm
 from ..records import BuiltModel
-from ..scores import Log
-from ..steps import epoch_of
-from .base import Trainer, section
+from ..scores import Log, history_of
+from .base import Trainer, section, unreadable
 
 
 class ConvNeXt(Trainer):
     name = "ConvNeXt"
     keep_more = "ConvNeXt's main.py keeps the last 3 checkpoints; train with a larger --save_ckpt_num."
+    from_zero = True
 
     def wrote_this(self) -> bool:
         if "save_ckpt_num" in section(self.facts, "args"):
@@ -27,9 +27,10 @@ class ConvNeXt(Trainer):
             with suppress(ValueError, KeyError, TypeError, AttributeError):  # the last may be half-written
                 row = json.loads(line)
                 rows[row.pop("epoch")] = row
+        if path and not rows and b"\n" in path.read_bytes():
+            raise unreadable(path)
         log = Log("log.txt", validation_is_called_test=True)
-        for one in self.saved:
-            log.add(one.path, rows.get(epoch_of(one), {}))
+        log.fill(history_of(rows), self.epochs())
         return log
 
     def model_spec(self) -> str | None:

@@ -7,14 +7,25 @@ from typing import Any
 from neural_coherence._errors import CheckpointError
 
 from ..files import open_weight_file
+from ..metric_names import stated_direction
 from ..models import Shapes
 from ..records import BuiltModel
-from ..saved import plain_values, read_json
-from ..scores import Log
+from ..saved import logged_by_step, plain_values, read_json, trainer_folder
+from ..scores import Log, history_of
 from ..transformers_models import from_adapter, from_config
-from .base import Trainer
+from .base import Trainer, unreadable
 
 _SIGNS = ("trainer_state.json", "config.json", "adapter_config.json")
+_STATE = "trainer_state.json"
+
+
+def monitored_direction(metric: str, greater_is_better: bool) -> bool:
+    """Of `metric_for_best_model`. Unless told, the Trainer maximises whatever does not end in "loss"."""
+    return stated_direction(metric, greater_is_better, _by_default(metric))
+
+
+def _by_default(metric: str) -> bool:
+    return not metric.endswith("loss")
 
 
 class HuggingFace(Trainer):
@@ -29,22 +40,30 @@ class HuggingFace(Trainer):
         return any((one.path / name).is_file() for one in self.saved[-2:] for name in _SIGNS)
 
     def read_log(self) -> Log:
-        # The newest state holds the whole history. The one in the run's own folder does too, but also
-        # what was evaluated after training: maybe other data, maybe the best model reloaded.
-        states = (read_json(one.path / "trainer_state.json") for one in reversed(self.saved))
-        rows: dict[int, dict[str, Any]] = {}
-        for entry in next(filter(None, states), {}).get("log_history", []):
-            rows.setdefault(entry.get("step"), {}).update(entry)
-        log = Log("trainer_state.json")
-        for one in self.saved:
-            row = rows.get(one.facts.get("global_step", -1), {})
-            log.add(one.path, {name: value for name, value in row.items() if name not in ("step", "epoch")})
-        with suppress(CheckpointError), open_weight_file(self.newest / "training_args.bin") as file:
+        log = super().read_log()
+        log.source = _STATE
+        steps = {str(one.path): one.facts.get("global_step") for one in self.saved}
+        places = {path: step for path, step in steps.items() if step is not None}
+        log.fill_if_own(history_of(logged_by_step(self._fullest_state())), places, f"The newest {_STATE}")
+        arguments = trainer_folder(self.newest) / "training_args.bin"
+        with suppress(CheckpointError), open_weight_file(arguments) as file:
             args = plain_values(file, file.tree) if isinstance(file.tree, dict) else {}
             if metric := args.get("metric_for_best_model"):
-                log.monitored = f"eval_{metric.removeprefix('eval_')}"
-                log.monitored_is_higher = args.get("greater_is_better")
+                default = _by_default(metric)
+                higher = args.get("greater_is_better", default)
+                log.monitor(f"eval_{metric.removeprefix('eval_')}", higher, default)
         return log
+
+    def _fullest_state(self) -> dict[str, Any]:
+        """The newest checkpoint's, or a later one that continues it and so has the next evaluation."""
+        files = [trainer_folder(one.path) / _STATE for one in reversed(self.saved)]
+        state = next(filter(None, map(read_json, files)), {})
+        if not state and (damaged := next(filter(Path.exists, files), None)):
+            raise unreadable(damaged)
+        home, own = files[0].parent.parent, state.get("log_history")
+        saves = sorted(home.glob(f"checkpoint-*/{_STATE}"), key=lambda path: (len(str(path)), path))
+        later = map(read_json, [home / _STATE, *saves[-1:]] if own else [])
+        return next((one for one in later if own and one.get("log_history", [])[: len(own)] == own), state)
 
     def build_model(self, shapes: Shapes) -> BuiltModel:
         for one in reversed(self.saved):
@@ -59,4 +78,9 @@ class HuggingFace(Trainer):
             read_json(self.newest / "adapter_config.json").get("base_model_name_or_path"),
             read_json(self.newest / "config.json").get("_name_or_path"),
         )
-        return [str(self.newest), *super().config_places(), *filter(None, origins)]
+        return [
+            str(self.newest),
+            str(trainer_folder(self.newest)),
+            *super().config_places(),
+            *filter(None, origins),
+        ]

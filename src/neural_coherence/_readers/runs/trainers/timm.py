@@ -10,14 +10,16 @@ from neural_coherence._errors import CoherenceError, require
 from ..models import Shapes, from_timm
 from ..records import BuiltModel
 from ..score_tables import logged_rows
-from ..scores import Log
-from ..steps import epoch_of
+from ..scores import Log, history_of
 from .base import Trainer, section
+
+_RECIPE = ("input_size", "mean", "std", "crop_pct", "interpolation")
 
 
 class Timm(Trainer):
     name = "timm"
     keep_more = "timm keeps its 10 best checkpoints; train with a larger --checkpoint-hist."
+    from_zero = True
 
     def wrote_this(self) -> bool:
         return {"arch", "version"} <= self.facts.keys() or all(map(self.find, ("args.yaml", "summary.csv")))
@@ -42,12 +44,11 @@ class Timm(Trainer):
         monitored = f"eval_{self.args.get('eval_metric') or 'top1'}"
         source = summary.name if summary else "the checkpoints"
         log = Log(source, monitored=monitored, of_ema=self.validates_ema())
-        rows = logged_rows(summary, "epoch") if summary else {}
-        for one in self.saved:
-            if (epoch := epoch_of(one)) is not None and epoch in rows:
-                log.add(one.path, rows[epoch])
-            elif self.args:  # they say what the stored metric is
-                log.add(one.path, {monitored: one.facts.get("metric")})
+        for one in self.saved if self.args else ():  # they say what the stored metric is
+            log.add(one.path, {monitored: one.facts.get("metric")})
+        if summary:
+            rows = {epoch: row for epoch, _, row in logged_rows(summary, "epoch")}  # a resumed run's rows win
+            log.fill_if_own(history_of(rows), self.epochs(), summary.name)
         return log
 
     def model_spec(self) -> str | None:
@@ -66,5 +67,7 @@ class Timm(Trainer):
         }
         built = from_timm(str(args["model"]), shapes, **options | section(args, "model_kwargs"))
         recipe = vars(built.model)["pretrained_cfg"]
+        overlay = section(args, "model_kwargs", "pretrained_cfg_overlay")
+        recipe.update({key: overlay[key] for key in _RECIPE if key in overlay})
         recipe.update(require("timm.data", "timm").resolve_data_config(args, recipe))
         return built

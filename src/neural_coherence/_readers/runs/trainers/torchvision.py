@@ -8,6 +8,7 @@ from .base import Trainer, section
 class Torchvision(Trainer):
     name = "torchvision"
     keep_more = "torchvision's train.py saves every epoch to --output-dir; train for more epochs."
+    from_zero = True
 
     def wrote_this(self) -> bool:
         return (
