@@ -25,7 +25,10 @@ class Picked:
             raise CoherenceError("These steps have no saved weights to average. Record them with path=.")
         origin = result.header.origin
         self.run = open_run(
-            origin.hub or paths, weights="ema" if origin.ema else "raw", trust_pickle=trust_pickle
+            origin.hub or paths,
+            weights="ema" if origin.ema else "raw",
+            trust_pickle=trust_pickle,
+            read_log=False,
         )
         self.checkpoints = list(self.run.checkpoints)
         if origin.hub:
