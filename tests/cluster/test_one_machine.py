@@ -12,6 +12,7 @@ from choosing_data import worlds
 from core.small import network, rows, save_run
 
 import neural_coherence as nc
+from neural_coherence._cluster import connected
 
 pytestmark = pytest.mark.usefixtures("own_ray_folder")
 
@@ -56,6 +57,19 @@ def test_a_script_starts_its_own_cluster_on_loopback():
     programs = {Path(word).name for word in commands}
     assert "raylet" in programs
     assert "dashboard.py" not in programs  # it asks the clouds' metadata services
+
+
+def test_uv_run_does_not_make_ray_upload_the_working_folder(monkeypatch):
+    environments = []
+
+    def init(*_, **__):  # only the step of `ray.init` that would add the folder
+        environments.append(ray._private.worker._maybe_modify_runtime_env(None, False))
+
+    uv_run = ["uv", "run", "train.py"]
+    monkeypatch.setattr("ray._private.runtime_env.uv_runtime_env_hook._get_uv_run_cmdline", lambda: uv_run)
+    monkeypatch.setattr(ray, "init", init)
+    with connected(True):
+        assert environments == [None]
 
 
 def test_a_cluster_that_is_down_is_an_error(monkeypatch):

@@ -15,8 +15,8 @@ from torch import nn
 from torch.utils.data import TensorDataset
 
 import neural_coherence as nc
-from neural_coherence._cluster.layout import Share, share_of
 from neural_coherence._cluster.shipping import pack, unpack
+from neural_coherence._cluster.worker import reservation
 from neural_coherence._measure import remote, shortcuts
 from neural_coherence._measure.meter import Meter
 from neural_coherence._readers.examples import Preprocessing, read_examples
@@ -78,6 +78,13 @@ def test_the_users_package_travels_and_an_installed_one_does_not(monkeypatch):
     assert unpack(mine, "cpu")(2) == 6
     with pytest.raises(nc.CoherenceError, match=r"No module named 'theirs'. Install the same packages"):
         unpack(theirs, "cpu")
+
+
+def test_a_librarys_hooks_still_reach_the_library():
+    model, _ = with_lora()
+    ids = torch.ones(1, 2).long()
+    expected = model.eval()(ids, output_hidden_states=True).hidden_states
+    torch.testing.assert_close(shipped(model)(ids, output_hidden_states=True).hidden_states, expected)
 
 
 def test_what_cannot_travel_is_named():
@@ -150,18 +157,17 @@ def node(cpus, gpus=0, memory=256 * GIB):
 
 
 @pytest.mark.parametrize(
-    ("nodes", "device", "items", "share", "places"),
+    ("nodes", "device", "items", "cpus", "gpus"),
     [
-        ([node(2), node(64, 8), node(6, 2)], None, 300, Share(3, 1), 10),
-        ([node(16, 4)], "cpu", 300, Share(1, 0), 16),
-        ([node(16), node(16)], None, 3, Share(8, 0), 4),
-        ([node(16), node(16)], None, 1, Share(16, 0), 2),
-        ([node(16, memory=20 * GIB)], None, 300, Share(4, 0), 4),
-        ([node(16, memory=GIB)], None, 300, Share(16, 0), 1),
-        ([node(0)], None, 300, Share(1, 0), 1),
-        ([node(4)], "cuda", 300, Share(1, 1), 1),
+        ([node(2), node(64, 8), node(6, 2)], None, 300, 3, 1),
+        ([node(16, 4)], "cpu", 300, 1, 0),
+        ([node(16), node(16)], None, 3, 8, 0),
+        ([node(16), node(16)], None, 1, 16, 0),
+        ([node(16, memory=20 * GIB)], None, 300, 4, 0),
+        ([node(16, memory=GIB)], None, 300, 16, 0),
+        ([node(0)], None, 300, 1, 0),
+        ([node(4)], torch.device("cuda"), 300, 1, 1),
     ],
 )
-def test_the_division_of_a_cluster(nodes, device, items, share, places):
-    assert share_of(nodes, device, items, shipped_bytes=GIB) == share
-    assert share.places(nodes) == places
+def test_the_division_of_a_cluster(nodes, device, items, cpus, gpus):
+    assert reservation(nodes, device, items, size=GIB) == {"CPU": cpus, "GPU": gpus}

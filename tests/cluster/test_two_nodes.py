@@ -208,26 +208,16 @@ def test_errors_come_back_as_themselves_and_a_deadly_item_ends_the_map(monkeypat
     assert not capfd.readouterr().out
 
 
-def test_workers_that_die_as_they_start_end_the_map(monkeypatch):
-    monkeypatch.setattr(pool, "ATTEMPTS", 2)
-    with (
-        connected(True),
-        closing(Pool(lambda device: os._exit(1))) as workers,
-        pytest.raises(nc.CoherenceError, match="die as they start"),
-    ):
-        list(workers.map(lambda state, items: items, "a"))
+def test_a_worker_that_cannot_start_ends_the_map(monkeypatch):
+    def refuse(device):
+        raise nc.StoreError("as it was raised")
 
-
-def test_a_job_that_looks_ahead_has_its_next_item_early():
-    def job(device, items):
-        coming = next(items)
-        while coming is not None:
-            current, coming = coming, next(items, None)
-            yield current, coming
-
-    with connected(True), closing(Pool(str)) as workers:
-        items, ahead = zip(*workers.map(job, range(20), looks_ahead=True), strict=True)
-    assert items == tuple(range(20)) and ahead.count(None) <= 3
+    monkeypatch.setattr(pool, "ATTEMPTS", 1)
+    with connected(True):
+        for prepare, kind in ((refuse, nc.StoreError), (lambda device: os._exit(1), nc.CoherenceError)):
+            with closing(Pool(prepare)) as workers, pytest.raises(nc.CoherenceError) as raised:
+                list(workers.map(lambda state, items: items, "a"))
+            assert raised.type is kind
 
 
 def test_a_cluster_without_room_says_so_and_works_once_it_has_grown(cluster, monkeypatch):
@@ -238,7 +228,7 @@ def test_a_cluster_without_room_says_so_and_works_once_it_has_grown(cluster, mon
         # A resource in name only: the job below never touches a device.
         added[:] = added or [cluster.add_node(**NODE | {"num_gpus": 1})]
 
-    monkeypatch.setattr(pool, "PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(pool, "PATIENCE_SECONDS", 0.2)
     monkeypatch.setattr(pool, "print", say, raising=False)
     with connected(True), closing(Pool(str, "cuda")) as workers:
         try:
@@ -248,7 +238,7 @@ def test_a_cluster_without_room_says_so_and_works_once_it_has_grown(cluster, mon
                 cluster.remove_node(node)
             wait_until(lambda: "GPU" not in ray.cluster_resources())  # or the next test would wait for it
     assert found == [("cuda", added[0].node_id)]
-    assert said[0].startswith("Waiting for Ray to start a worker with 1 CPU and a GPU")
+    assert "'GPU': 1" in said[0]
 
 
 def test_a_sweep_that_loses_a_node_equals_the_local_one(cluster, tmp_path):

@@ -34,7 +34,9 @@ def connected(cluster: bool | str) -> Iterator[None]:
         if not ray.is_initialized():
             address = _address(ray, given)
             stack.callback(ray.shutdown)
-            _join(ray, address) if address else _start(ray)
+            # Under `uv run`, Ray would upload the whole working folder and have each worker install packages.
+            with patch.object(ray._private.ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False):
+                _join(ray, address) if address else _start(ray)
         elif given not in (None, "auto") and _address(ray, given) != ray.get_runtime_context().gcs_address:
             raise CoherenceError(
                 f"Ray is connected to another cluster than {given} already. Pass ray=True, or call "
@@ -45,7 +47,10 @@ def connected(cluster: bool | str) -> Iterator[None]:
 
 @contextmanager
 def on_loopback_only(ray: Any) -> Iterator[None]:
-    """The nodes that start meanwhile neither listen to other hosts nor contact any."""
+    """The nodes that start meanwhile neither listen to other hosts nor contact any.
+
+    Ray has no public option for this, so pyproject.toml allows only the release on which it was checked.
+    """
     settings = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
     with (
         patch.dict(os.environ, settings),

@@ -1,14 +1,17 @@
-"""Objects as bytes. Installed libraries go by name, and the user's own code goes along."""
+"""Objects as bytes. Installed libraries go by name, and the user's own code goes along.
+
+A runtime environment would not do: it cannot be added to a session that is open, uploads whole folders
+with the data in them, and imports modules afresh, without the values that their globals have now.
+"""
 
 import functools
-import importlib
 import io
 import pickle
+import pkgutil
 import sys
 import sysconfig
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass
 from pathlib import Path
 from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any
@@ -26,11 +29,30 @@ def pack(thing: object) -> bytes:
     cloudpickle = require("ray.cloudpickle", "ray")
     own = {name: module for name, module in list(sys.modules.items()) if _is_users(name, module)}
 
+    names: dict[int, str] = {}  # of the libraries' globals that their closures use
+
     class Pickler(cloudpickle.Pickler):  # type: ignore[misc, name-defined]
         def reducer_override(self, thing: Any) -> Any:
-            recipe = _reduced(thing, own) or super().reducer_override(thing)
-            is_copied_function = type(thing) is FunctionType and recipe is not NotImplemented
-            return _back_in_its_library(thing, recipe) if is_copied_function else recipe
+            """For what is common in training code, and that cloudpickle cannot send."""
+            kind = type(thing)
+            if kind is ModuleType and thing.__name__ in own:  # filled in later, as modules import each other
+                return (
+                    ModuleType,
+                    (thing.__name__,),
+                    {k: v for k, v in vars(thing).items() if k != "__builtins__"},
+                )
+            if kind is _CACHED_FUNCTION and thing.__module__ in (*own, "__main__"):
+                return _cached, (thing.__wrapped__, thing.cache_parameters())
+            if issubclass(kind, nn.Module) and nn.utils.parametrize.is_parametrized(
+                thing
+            ):  # as by weight_norm
+                return object.__new__, (kind,), nn.Module.__getstate__(thing)
+            recipe = super().reducer_override(thing)
+            if recipe is NotImplemented and id(thing) in names and not callable(thing):
+                return pkgutil.resolve_name, (names[id(thing)],)
+            if recipe is not NotImplemented and kind is FunctionType:
+                names.update(_library_globals(thing))
+            return recipe
 
     pickler: Any = SimpleNamespace(__name__="cloudpickle", Pickler=Pickler)
     with ExitStack() as stack, io.BytesIO() as file:
@@ -76,38 +98,12 @@ def _is_users(name: str, module: object) -> bool:
     return found.get("__name__") == name and file.endswith(".py") and not is_installed(file)
 
 
-def _reduced(thing: Any, own: dict[str, ModuleType]) -> tuple[Any, ...] | None:
-    """For what is common in training code, and that cloudpickle cannot send."""
-    kind = type(thing)
-    if kind is ModuleType and thing.__name__ in own:  # filled in afterwards, as modules import each other
-        content = {name: value for name, value in vars(thing).items() if name != "__builtins__"}
-        return ModuleType, (thing.__name__,), content
-    if kind is _CACHED_FUNCTION and thing.__module__ in (*own, "__main__"):
-        return _cached, (thing.__wrapped__, thing.cache_parameters())
-    if issubclass(kind, nn.Module) and nn.utils.parametrize.is_parametrized(thing):  # as by weight_norm
-        return object.__new__, (kind,), nn.Module.__getstate__(thing)
-    return None
-
-
-def _back_in_its_library(function: FunctionType, recipe: tuple[Any, ...]) -> tuple[Any, ...]:
-    """A library's closure, such as a hook, must use the library's own globals and not copies of them."""
-    name = function.__globals__.get("__name__", "")
-    if name == "__main__" or not is_installed(function.__globals__.get("__file__") or ""):
-        return recipe
-    make, (code, _, *arguments), (attributes, slots), *rest = recipe
-    return make, (code, _GlobalsOf(name), *arguments), (attributes, slots | {"__globals__": {}}), *rest
-
-
-@dataclass(frozen=True)
-class _GlobalsOf:
-    module: str
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _globals_of, (self.module,)
-
-
-def _globals_of(module: str) -> dict[str, Any]:
-    return vars(importlib.import_module(module))
+def _library_globals(function: FunctionType) -> dict[int, str]:
+    """A library's closure, such as a hook, must use the library's own objects and not copies of them."""
+    scope = function.__globals__
+    if scope.get("__name__") == "__main__" or not is_installed(scope.get("__file__") or ""):
+        return {}
+    return {id(scope[k]): f"{scope['__name__']}:{k}" for k in function.__code__.co_names if k in scope}
 
 
 def _cached(function: Callable[..., object], parameters: dict[str, Any]) -> object:

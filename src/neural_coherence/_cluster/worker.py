@@ -1,59 +1,49 @@
-"""The process that does the work. It answers in bytes, since Ray's own arrays end with its session."""
+"""One worker, and what it reserves of the cluster."""
 
+import math
 import os
 import pickle
 import sys
-from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any
+from functools import lru_cache, partial
 
 import torch
 
-from neural_coherence._cluster.layout import Share
 from neural_coherence._cluster.shipping import unpack
-from neural_coherence._errors import CoherenceError
+
+Resources = Mapping[str, float]  # under Ray's names
+
+CPUS_PER_GPU = 4  # enough to feed it, and a cluster that others use too may still have them free
 
 
-@dataclass(frozen=True)
-class Raised:
-    """An error on its way to the driver. Ray would wrap it in a class and a traceback of its own."""
-
-    error: CoherenceError
+def reservation(nodes: Sequence[Resources], device: object, items: int, size: int) -> dict[str, int]:
+    """A GPU each, or else as many workers as there is work and memory for: processes scale best."""
+    cpus_per_gpu = [int(node.get("CPU", 0) // node["GPU"]) for node in nodes if node.get("GPU")]
+    if str(device) == "cuda" or (device is None and cpus_per_gpu):
+        return {"CPU": min(CPUS_PER_GPU, min(cpus_per_gpu, default=1)), "GPU": 1}
+    cpus, memory = max((int(node.get("CPU", 0)), node.get("memory", 0)) for node in nodes)
+    work = math.ceil(items * cpus / max(sum(node.get("CPU", 0) for node in nodes), 1))
+    room = memory // (2**30 + 4 * size)  # torch; the shipped bytes, the model, the next weights, activations
+    return {"CPU": max(1, cpus // max(work, 1), math.ceil(cpus / max(room, 1))), "GPU": 0}
 
 
 class Worker:
-    def __init__(self, share: Share, folder: str, import_paths: Sequence[str]) -> None:
-        self._device = share.device
-        self._state: object = None
-        self._results: Iterator[object] = iter(())
-        self._queue: deque[Any] = deque()
-        self._owed = 0
-        torch.set_num_threads(max(share.cpus, 1))
+    def __init__(self, prepare: bytes, needs: Resources, folder: str, import_paths: Sequence[str]) -> None:
+        self._prepare, self._device = prepare, "cuda" if needs["GPU"] else "cpu"
+        self._unpack = lru_cache(1)(partial(unpack, device=self._device))
+        torch.set_num_threads(max(int(needs["CPU"]), 1))
         # Where storage is shared, relative paths and late imports then mean what they do on the driver.
         with suppress(OSError):
             os.chdir(folder)
         sys.path += [path for path in import_paths if path not in sys.path]
 
-    def start(self, prepare: bytes) -> bytes:
-        try:
-            self._state = unpack(prepare, self._device)(self._device)
-        except CoherenceError as error:
-            return pickle.dumps(Raised(error))
-        return pickle.dumps(None)
+    def ready(self) -> None:
+        if self._prepare:
+            self._state, self._prepare = unpack(self._prepare, self._device)(self._device), b""
 
-    def step(self, job: bytes, more: Sequence[object]) -> bytes:
-        """The result of the oldest item. While it has a later one, the job goes on where it stopped."""
-        try:
-            if not self._owed:
-                self._results = unpack(job, self._device)(self._state, self._queued())
-            self._queue.extend(more)
-            self._owed += len(more) - 1
-            return pickle.dumps(next(self._results))
-        except CoherenceError as error:
-            return pickle.dumps(Raised(error))
-
-    def _queued(self) -> Iterator[object]:
-        while self._queue:
-            yield self._queue.popleft()
+    def run(self, job: bytes, item: object) -> bytes:
+        """In bytes, since Ray's own arrays end with its session."""
+        self.ready()  # what that raises is then this item's error
+        (result,) = self._unpack(job)(self._state, iter([item]))
+        return pickle.dumps(result)
