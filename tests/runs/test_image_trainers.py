@@ -43,7 +43,8 @@ def trained(tmp_path_factory):
         optimizer.step()
         ema.update(model)
         saver.save_recovery(epoch, batch_idx=0)
-        update_summary(epoch, {"loss": 1.0}, {"loss": 1 / top1, "top1": top1}, folder / "summary.csv", lr=0.1)
+        validated = {"loss": 1 / top1, "top1": top1}
+        update_summary(epoch, {"loss": 1.0}, validated, folder / "summary.csv", 0.1, write_header=not epoch)
         saver.save_checkpoint(epoch, metric=top1)
         live.raw.append(snapshot(model))
         live.ema.append(snapshot(ema.module))

@@ -109,7 +109,11 @@ def test_an_ambiguous_table_is_refused(with_table, text, message):
         (True, "val_binaryf1score val_explained_variance val_log_likelihood gloss_acc valacc val_r2_score"),
         (False, "val_lpips_score val_crps_score val_top1_errors val_dice_losses val_err_top1 val_celoss"),
         (False, "val_neg_log_likelihood val_meansquarederror val_brier_score val_false_positive_rate"),
-        (None, "val_acc_std val_neg_acc val_anomaly_score val_1-acc val_acc_drop global_step"),
+        (True, "eval_drop_f1 val_sem_seg_mIoU"),
+        (
+            None,
+            "val_acc_sem val_acc_std val_neg_acc val_anomaly_score val_1-acc val_acc_drop step",
+        ),
     ],
 )
 def test_the_direction_of_a_name(higher, names):

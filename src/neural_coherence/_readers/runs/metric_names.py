@@ -15,8 +15,10 @@ _HIGHER = (
 )
 # Spreads, differences, costs and settings. They are logged beside a score, often under its name.
 _NO_SCORE = (
-    r"std\w*|sd|sem?|var|(?<!explained )variance|ci|iqr|gap|diff|delta|drop|count|num|support|threshold"
-    r"|scale|weight|lr|learning rate|\w*time|timestamp|seconds?|sec"
+    r"std\w*|sd|(?<!explained )variance|iqr|gap|diff|delta|num"
+    # Before a metric, these name its task or its data: val_count_mae, eval_drop_f1.
+    r"|(sem?|var|ci|drop|count|support|threshold|scale|weight|lr|learning rate|\w*time|timestamp|seconds?)"
+    rf"(?!.* ({_LOWER}|{_HIGHER})\b)"
 )
 _VALIDATION = r"val|valid|validation|eval|dev"
 _NEGATION = r"neg|negative|negated|minus"

@@ -152,7 +152,7 @@ def choose_scores(
         f"The source score is {metric} from {log.source}; {'higher' if higher else 'lower'} is better."
     )
     if count := log.interpolated[metric]:
-        notes.append(f"The score is interpolated at {count} checkpoints that lie between evaluations.")
+        notes.append(f"Scores interpolated between evaluations: {count}.")
     return Scoring(metric, higher, ema, log.columns[metric], notes)
 
 

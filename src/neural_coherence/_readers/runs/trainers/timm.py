@@ -70,4 +70,5 @@ class Timm(Trainer):
         overlay = section(args, "model_kwargs", "pretrained_cfg_overlay")
         recipe.update({key: overlay[key] for key in _RECIPE if key in overlay})
         recipe.update(require("timm.data", "timm").resolve_data_config(args, recipe))
+        recipe["crop_mode"] = "center"  # train.py gives its validation loader no other
         return built
