@@ -95,7 +95,7 @@ def averages(workspace: Workspace) -> Results:
         }
         results[target.name] = {name: [] for name in choices}
         for name, choice in ((name, choice) for name, some in choices.items() for choice in some):
-            chosen = frozenset(choice.to_average)
+            chosen = choice.index, frozenset(choice.to_average)
             if chosen not in known:
                 with tempfile.TemporaryDirectory() as folder:
                     out = Path(folder) / "mean.safetensors"

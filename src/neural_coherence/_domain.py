@@ -22,8 +22,9 @@ class Domain:
     count: int | None = None  # n; unknown for moments from elsewhere
     labels: np.ndarray | None = None  # [n]
     labels_are_outputs: bool = False  # the labels are indices into the logits
-    logits: np.ndarray | None = None  # [T, n, classes], of the first 512 examples
-    features: np.ndarray | None = None  # [T, n, width]: what enters the last linear layer
+    logits: np.ndarray | None = None  # [T, k, classes]
+    features: np.ndarray | None = None  # [T, k, width]: what enters the last linear layer
+    kept: np.ndarray | None = None  # [k]: the examples that those two are of, unless they are the first k
     # Example i is in group i mod G. With up to G examples, each is its own group.
     group_sums: np.ndarray | None = None  # [T, L, G, 4]: sums of m1, m3, m4 and the sketch's energy
     group_gram: np.ndarray | None = None  # [T, L, G, G]: products of the groups' summed sketches
@@ -31,6 +32,16 @@ class Domain:
     @property
     def groups(self) -> int:
         return 0 if self.group_sums is None else int(self.group_sums.shape[2])
+
+    @property
+    def kept_rows(self) -> np.ndarray:
+        """[k]: the examples that have logits or features."""
+        outputs = self.features if self.logits is None else self.logits
+        return np.arange(0 if outputs is None else outputs.shape[1]) if self.kept is None else self.kept
+
+    @property
+    def kept_labels(self) -> np.ndarray | None:
+        return None if self.labels is None else self.labels[self.kept_rows]
 
     @property
     def size(self) -> str:
@@ -88,8 +99,10 @@ class Domain:
         m1, m3, m4, energy = sums / len(rows)
         variance = (energy - gram / len(rows) ** 2) * self._sketch_scale if len(rows) > 1 else 0
 
+        is_chosen = np.isin(self.kept_rows, rows)
+
         def of_rows(values: np.ndarray | None) -> np.ndarray | None:
-            return None if values is None else values[:, rows[rows < values.shape[1]]]
+            return None if values is None else values[:, is_chosen]
 
         return replace(
             self,
@@ -98,6 +111,7 @@ class Domain:
             labels=None if self.labels is None else self.labels[rows],
             logits=of_rows(self.logits),
             features=of_rows(self.features),
+            kept=None if self.kept is None else np.searchsorted(rows, self.kept[is_chosen]),
             group_sums=None,
             group_gram=None,
         )

@@ -2,9 +2,9 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, get_args
 
@@ -15,7 +15,7 @@ from neural_coherence._display.text import Facts, as_html, as_text, counted
 from neural_coherence._errors import CoherenceError, UndefinedRuleError
 from neural_coherence._methods import RULES
 from neural_coherence._methods.rule import Head, Verdict, averaged_count
-from neural_coherence._trajectories import TARGET, Trajectories
+from neural_coherence._trajectories import GONE, TARGET, Trajectories
 
 RESAMPLES = 20
 WEAK = 0.5  # a pick that holds in fewer resamples than this is called weak
@@ -41,8 +41,14 @@ def select_checkpoint(
         raise CoherenceError("Too few checkpoints to choose from: 1, and 2 are needed. Record more steps.")
     run = run if target is None else run[target]
     _ = run.target_domain  # several targets need a choice, whichever the rule
+    stale = run.stale()
+    if len(stale) == len(run) and set(stale.values()) != {GONE}:
+        raise CoherenceError(
+            f"The run's checkpoints, such as {run.paths[0]}, have been overwritten since they were "
+            "measured. Measure the run again."
+        )
     try:
-        return Selection(run, method, head, RULES[method](run, head))
+        return Selection(run, method, head, RULES[method](run, head), stale)
     except UndefinedRuleError as error:
         raise UndefinedRuleError(f"The rule {method} is undefined here: {error}. Use method auto.") from None
 
@@ -62,6 +68,7 @@ class Selection:
     method: str
     head: Head
     _verdict: Verdict
+    _stale: Mapping[int, str] = field(default_factory=dict)  # these rank last
 
     @property
     def index(self) -> int:
@@ -90,14 +97,15 @@ class Selection:
     def ranking(self) -> tuple[int, ...]:
         """Indices of all checkpoints, best first."""
         is_other = np.arange(len(self.run)) != self.run.source_best
-        return tuple(np.lexsort((is_other, -self.run.merit, -self.scores)).tolist())
+        is_stale = np.isin(np.arange(len(self.run)), list(self._stale))
+        return tuple(np.lexsort((is_other, -self.run.merit, -self.scores, is_stale)).tolist())
 
     @property
     def to_average(self) -> tuple[int, ...]:
         """Indices of the checkpoints that `average` takes by default."""
-        return self.ranking[: averaged_count(len(self.run))]
+        return self.ranking[: min(averaged_count(len(self.run)), len(self.run) - len(self._stale) or 2)]
 
-    @property
+    @cached_property
     def source_val(self) -> "Selection":
         """What source validation picks."""
         return select_checkpoint(self.run, "source-val")
@@ -122,7 +130,7 @@ class Selection:
         for half in domain.subsets(halves) if halves else ():
             run = replace(self.run, target_domains={self.run.targets[0]: half})
             with suppress(UndefinedRuleError):
-                picks.append(select_checkpoint(run, self.method, head=self.head).index)
+                picks.append(replace(self, run=run, _verdict=RULES[self.method](run, self.head)).index)
         return tuple(picks)
 
     @property
@@ -143,7 +151,7 @@ class Selection:
         return self._checkpoint(self.index) | {
             "method": self.method,
             "target": self.run.targets[0],
-            "source_val": self._checkpoint(self.run.source_best),
+            "source_val": self._checkpoint(self.source_val.index),
             "ranking": [self._checkpoint(index) for index in self.ranking],
             "evidence": self.evidence or None,
             "layers": self.layers,
@@ -175,14 +183,16 @@ class Selection:
     def _facts(self) -> Facts:
         run, name, count = self.run, self.run.targets[0], self.run.target_domain.count
         examples = f" from {counted(count, 'target example')}" if count else ""
+        if count and (used := self._verdict.examples or count) < count:
+            examples = f" from {counted(used, 'target example')}, a sample of the {count:,}"
         drivers = [f"{layer} ({share:.0%})" for layer, share in self.layers.items()]
-        held = self.resampled.count(self.index)
+        held, usual = self.resampled.count(self.index), self.source_val.index
         return [
             ("Target", name * (name != TARGET)),
             ("Pick", self._described(self.index)),
             ("Rule", f"{self.method},{examples or ' from moments'}, among {len(run)} checkpoints"),
             ("Evidence", self.evidence),
-            ("Source val", "the same" if self.index == run.source_best else self._described(run.source_best)),
+            ("Source val", "the same" if self.index == usual else self._described(usual)),
             ("Ranking", "steps " + _first([str(run.steps[index]) for index in self.ranking])),
             ("Layers", _first(drivers, 3)),
             (
@@ -196,6 +206,10 @@ class Selection:
 
     def _doubts(self) -> Iterator[str]:
         run = self.run
+        if len(self._stale) == len(run):
+            yield "The run's checkpoints are not on this machine, so they were not checked for changes."
+        else:
+            yield from (f"Left out {run.paths[index]}: {why}" for index, why in self._stale.items())
         if run.header.expected:
             yield f"The sweep is unfinished: {len(run)} of {run.header.expected} checkpoints. Run it again."
         if run.source_score is None:

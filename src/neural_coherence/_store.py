@@ -5,14 +5,18 @@ them, so that numbers are reused only for the same computation. `header` and `ch
 readings make up the current result.
 """
 
+import errno
 import json
+import os
 import sqlite3
+import sys
 import uuid
-from collections.abc import Container, Iterator, Sequence
-from contextlib import closing, contextmanager
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import Any
 
 import numpy as np
@@ -23,7 +27,7 @@ from neural_coherence._errors import StoreError
 
 Arrays = dict[str, np.ndarray]
 
-VERSION = 1
+VERSION = 2  # 1 had no stamps
 APPLICATION_ID = int.from_bytes(b"ncoh")
 TABLES = {
     "header": "writer TEXT, json TEXT, checksum TEXT",
@@ -79,6 +83,7 @@ class Entry:
     score: float | None
     arrays: Arrays
     key: str | None = None
+    stamp: str | None = None  # of its files, when they were measured
 
 
 class Store:
@@ -91,7 +96,7 @@ class Store:
     def _database(self) -> sqlite3.Connection:
         """Opened late, so that a sweep which fails before its first checkpoint leaves no file."""
         self._path.parent.mkdir(parents=True, exist_ok=True)
-        database = sqlite3.connect(self._path, timeout=60)
+        database = _connect(self._path, "rwc")
         try:
             database.execute("PRAGMA schema_version")  # rolls back what a killed writer began
             _check_format(database, self._path) if self._path.stat().st_size else _create(database)
@@ -102,7 +107,19 @@ class Store:
 
     def close(self) -> None:
         if "_database" in vars(self):
-            self._database.close()
+            vars(self).pop("_database").close()
+
+    def check_same_run(self, paths: Iterable[str | None], is_known: Callable[[Arrays], bool]) -> None:
+        """Refuse to replace another run's result. One that has moved `is_known` by one of its readings."""
+        theirs = self.listed()
+        homes = {home_of(one.path) for one in theirs if one.path}
+        if not theirs or not homes.isdisjoint(map(home_of, filter(None, paths))):
+            return
+        if not any(is_known(self.reading(str(one.key))) for one in theirs):
+            where = f", {min(homes)}" if homes else ""
+            raise StoreError(
+                f"{self._path} holds the result of another run{where}. Choose another file, or delete it."
+            )
 
     def keys(self) -> set[str]:
         with _explained(self._path, "read"):
@@ -110,6 +127,11 @@ class Store:
                 return set()
             _check_structure(self._database)
             return {key for (key,) in self._database.execute("SELECT key FROM readings")}
+
+    def listed(self) -> list[Entry]:
+        """The checkpoints of the result that the file holds now, without their numbers."""
+        with _explained(self._path, "read"):
+            return _listed(self._database) if self._path.exists() else []
 
     def reading(self, key: str) -> Arrays:
         with _explained(self._path, "read"):
@@ -122,6 +144,7 @@ class Store:
         """
         with _explained(self._path, "write"), self._database as database:
             database.execute("BEGIN IMMEDIATE")
+            database.execute(f"PRAGMA user_version = {VERSION}")
             # If another process wrote in between, its list must not be continued with ours.
             is_ours = database.execute("SELECT writer FROM header").fetchall() == [(self._writer,)]
             start = self._written if is_ours else 0
@@ -130,7 +153,7 @@ class Store:
             database.execute("DELETE FROM checkpoints WHERE position >= ?", (start,))
             for position, entry in enumerate(entries[start:], start):
                 key = entry.key if entry.key in known else self._keep(entry)
-                listed = _json([entry.step, entry.path, entry.score, key])
+                listed = _json([entry.step, entry.path, entry.score, key, entry.stamp])
                 database.execute("INSERT INTO checkpoints VALUES (?, ?, ?)", (position, *listed))
         self._written = len(entries)
 
@@ -145,26 +168,86 @@ class Store:
         return row[0]
 
 
-def read(path: Path) -> tuple[Header, list[Entry]]:
+class Cache(Store):
+    """A store that the user never chose. Where it cannot be read or written, a sweep goes on without it."""
+
+    _is_writable = True
+
+    def keys(self) -> set[str]:
+        try:
+            return super().keys()
+        except StoreError as error:
+            if isinstance(error, UnusableFileError):
+                self.discard()
+            return set()
+
+    def check_same_run(self, paths: Iterable[str | None], is_known: Callable[[Arrays], bool]) -> None:
+        """Its name is that of the run."""
+
+    def write(self, header: Header, entries: Sequence[Entry], known: Container[str | None] = ()) -> None:
+        try:
+            if self._is_writable:
+                super().write(header, entries, known)
+        except StoreError:
+            self._is_writable = False
+
+    def discard(self) -> None:
+        self.close()
+        with suppress(OSError):
+            self._path.unlink()
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[tuple[Header, Iterator[Entry], int]]:
+    """A result's header, its entries and their number. Each entry is read when it is asked for."""
     path = path.expanduser()
     if not path.is_file():
         raise StoreError(f"There is no stored result at {path}. `ncoh measure` writes one.")
     # Not read-only: after a writer was killed, opening the file rolls its last transaction back.
-    address = f"{path.absolute().as_uri()}?mode=rw"
-    with _explained(path, "read"), closing(sqlite3.connect(address, uri=True, timeout=60)) as database:
+    with _explained(path, "read"), closing(_connect(path, "rw")) as database:
         database.execute("BEGIN")  # one consistent view, even while a sweep writes
         _check_format(database, path)
         _check_structure(database)
         headers = database.execute("SELECT json, checksum FROM header").fetchall()
         if not headers:
             raise StoreError(f"{path} holds no checkpoint yet. Run the measurement again.")
-        listed = database.execute("SELECT json, checksum FROM checkpoints ORDER BY position").fetchall()
-        rows = [json.loads(_verified(*row)) for row in listed]
-        entries = [Entry(step, file, score, _reading(database, key), key) for step, file, score, key in rows]
         fields = json.loads(_verified(*headers[0]))
         fields["source"], fields["origin"] = ExampleSet(**fields["source"]), Origin(**fields["origin"])
         fields["targets"] = {name: ExampleSet(**one) for name, one in fields["targets"].items()}
-        return Header(**fields), entries
+        listed = _listed(database)
+        entries = (replace(one, arrays=_reading(database, str(one.key))) for one in listed)
+        yield Header(**fields), entries, len(listed)
+
+
+def home_of(path: str) -> str:
+    """The folder, or the hub repository, that holds a checkpoint."""
+    return path.partition("@")[0] if "://" in path else str(Path(path).parent)
+
+
+def _connect(path: Path, mode: str) -> sqlite3.Connection:
+    address = f"{path.absolute().as_uri()}?mode={mode}&nolock={int(_lacks_locks(path))}"
+    return sqlite3.connect(address, uri=True, timeout=60)
+
+
+def _lacks_locks(path: Path) -> bool:
+    """As Lustre and NFS often do. SQLite would take that for a lock that someone holds."""
+    if sys.platform == "win32":
+        return False
+    import fcntl
+
+    try:
+        # Not the file itself where we may be writing it: closing it would drop this process's locks.
+        with TemporaryFile(dir=path.parent) if os.access(path.parent, os.W_OK) else path.open("rb") as file:
+            fcntl.lockf(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return error.errno in (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP, errno.EINVAL)
+    return False
+
+
+def _listed(database: sqlite3.Connection) -> list[Entry]:
+    listed = database.execute("SELECT json, checksum FROM checkpoints ORDER BY position").fetchall()
+    rows = (json.loads(_verified(*row)) for row in listed)
+    return [Entry(step, path, score, {}, *rest) for step, path, score, *rest in rows]
 
 
 def _create(database: sqlite3.Connection) -> None:

@@ -1,7 +1,8 @@
 """The measurements of one run (Eq. 2): all that a rule sees."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -10,15 +11,18 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike
+from xxhash import xxh3_64_hexdigest
 
 from neural_coherence import _store
 from neural_coherence._display.table import Table
 from neural_coherence._display.text import as_html, one_line
 from neural_coherence._domain import MOMENTS, RECORDED, Domain
 from neural_coherence._errors import CoherenceError
+from neural_coherence._stamps import has_changed
 from neural_coherence._store import Arrays, Entry, ExampleSet, Header
 
 SOURCE, TARGET, ACCURACY, WEIGHTS = "source", "target", "accuracy", "weights_digest"
+GONE = "it has been deleted or moved since it was measured"
 
 
 def target_key(name: str) -> str:
@@ -39,6 +43,7 @@ class Trajectories:
     target_domains: Mapping[str, Domain]
     header: Header
     digests: tuple[str | None, ...]  # of the weights that a sweep read
+    stamps: tuple[str | None, ...]  # of their files
 
     @property
     def layers(self) -> tuple[str, ...]:
@@ -95,6 +100,25 @@ class Trajectories:
         unscored = False if self.source_score is None else ~np.isfinite(self.source_score)
         return int(np.where(unscored, -np.inf, self.merit).argmax())
 
+    @property
+    def home(self) -> str:
+        """The folder or hub repository of its checkpoints or, without any, a digest of its first reading."""
+        path = next(filter(None, self.paths[::-1]), None)
+        return _store.home_of(path) if path else xxh3_64_hexdigest(self.source_domain.moments[0].tobytes())
+
+    def stale(self) -> dict[int, str]:
+        """The swept checkpoints whose files are no longer those that were measured, by index, and why."""
+        reasons = {}
+        for index, (path, digest, stamp) in enumerate(
+            zip(self.paths, self.digests, self.stamps, strict=True)
+        ):
+            if path and digest and "://" not in path:
+                if not os.path.exists(path):  # noqa: PTH110 (Path.exists raises in a folder that we may not read)
+                    reasons[index] = GONE
+                elif stamp and has_changed(path, stamp):
+                    reasons[index] = "it has been overwritten since it was measured"
+        return reasons
+
     def __len__(self) -> int:
         return len(self.steps)
 
@@ -149,45 +173,60 @@ class Trajectories:
             steps=self.steps[kept],
             paths=self.paths[kept],
             digests=self.digests[kept],
+            stamps=self.stamps[kept],
             source_score=None if self.source_score is None else _if_any(self.source_score[kept]),
             source_domain=self.source_domain.at(kept),
             target_domains={name: domain.at(kept) for name, domain in self.target_domains.items()},
         )
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Write one file that `load` and `ncoh select` read. Only another result is ever overwritten."""
+        """Write one file that `load` and `ncoh select` read. It replaces only a result of the same run."""
         domains = {SOURCE: self.source_domain} | {target_key(k): d for k, d in self.target_domains.items()}
         columns = {f"{key}/{name}": getattr(one, name) for key, one in domains.items() for name in RECORDED}
-        entries = [
-            Entry(
-                int(step),
-                self.paths[index],
-                None if self.source_score is None else float(self.source_score[index]),
-                {name: column[index] for name, column in columns.items() if column is not None}
-                | ({WEIGHTS: np.frombuffer(bytes.fromhex(digest), np.uint8)} if digest else {}),
-            )
-            for index, (step, digest) in enumerate(zip(self.steps, self.digests, strict=True))
-        ]
+        shared = {f"{key}/kept": one.kept for key, one in domains.items() if one.kept is not None}
+        entries = []
+        for index, (step, digest) in enumerate(zip(self.steps.tolist(), self.digests, strict=True)):
+            arrays = shared | {name: column[index] for name, column in columns.items() if column is not None}
+            arrays |= {WEIGHTS: np.frombuffer(bytes.fromhex(digest), np.uint8)} if digest else {}
+            score = None if self.source_score is None else float(self.source_score[index])
+            entries.append(Entry(step, self.paths[index], score, arrays, stamp=self.stamps[index]))
+        known = {_identity(entry.arrays) for entry in entries}
         targets = {name: _described(domain) for name, domain in self.target_domains.items()}
         with closing(_store.Store(Path(path))) as store:
+            store.check_same_run(self.paths, lambda arrays: _identity(arrays) in known)
             store.write(replace(self.header, targets=targets), entries)
 
     @classmethod
-    def from_entries(cls, header: Header, entries: Sequence[Entry]) -> "Trajectories":
-        """Stack single checkpoints' readings."""
-        scores = np.array([entry.score for entry in entries], dtype=float)
-        readings = [entry.arrays for entry in entries]
-        if not np.isfinite(scores).any() and all(ACCURACY in arrays for arrays in readings):
-            scores = np.array([arrays[ACCURACY] for arrays in readings])
+    def from_entries(
+        cls, header: Header, entries: Iterable[Entry], most: int | None = None
+    ) -> "Trajectories":
+        """Stack single checkpoints' readings. Given the `most` that may come, each is let go at once."""
+        if most is None:
+            most = len(entries := list(entries))
+        listed: list[Entry] = []
+        columns: Arrays = {}
+        for entry in entries:
+            if not listed:
+                columns = {k: np.empty((most, *one.shape), one.dtype) for k, one in entry.arrays.items()}
+            columns = {name: column for name, column in columns.items() if name in entry.arrays}
+            for name, column in columns.items():
+                column[len(listed)] = entry.arrays[name]
+            listed.append(replace(entry, arrays={}))
+        columns = {name: column[: len(listed)] for name, column in columns.items()}
+        scores = np.array([entry.score for entry in listed], dtype=float)
+        if not np.isfinite(scores).any() and ACCURACY in columns:
+            scores = columns[ACCURACY]
             header = replace(header, higher_is_better=True, metric="accuracy on the source examples")
+        digests = (row.tobytes().hex() for row in columns.get(WEIGHTS, ()))
         return cls(
-            steps=np.array([entry.step for entry in entries]),
-            paths=tuple(entry.path for entry in entries),
+            steps=np.array([entry.step for entry in listed]),
+            paths=tuple(entry.path for entry in listed),
             source_score=_if_any(scores),
-            source_domain=_stacked(readings, SOURCE, header.source),
-            target_domains={k: _stacked(readings, target_key(k), one) for k, one in header.targets.items()},
+            source_domain=_domain(columns, SOURCE, header.source),
+            target_domains={k: _domain(columns, target_key(k), one) for k, one in header.targets.items()},
             header=header,
-            digests=tuple(one[WEIGHTS].tobytes().hex() if WEIGHTS in one else None for one in readings),
+            digests=tuple(digests) or (None,) * len(listed),
+            stamps=tuple(entry.stamp for entry in listed),
         )
 
     @classmethod
@@ -230,20 +269,24 @@ class Trajectories:
             target_domains={name: Domain(moments, target_count) for name, moments in theirs.items()},
             header=Header(names, ExampleSet(source_count), targets, bool(higher_is_better)),
             digests=(None,) * len(times),
+            stamps=(None,) * len(times),
         )
 
 
 def load(path: str | PathLike[str]) -> Trajectories:
     """Read a stored result, also while it is being written."""
-    return Trajectories.from_entries(*_store.read(Path(path)))
+    with _store.opened(Path(path)) as result:
+        return Trajectories.from_entries(*result)
 
 
-def _stacked(readings: Sequence[Arrays], key: str, examples: ExampleSet) -> Domain:
-    arrays = {
-        name: np.stack([reading[f"{key}/{name}"] for reading in readings])
-        for name in RECORDED
-        if all(f"{key}/{name}" in reading for reading in readings)
-    }
+def _identity(reading: Arrays) -> bytes:
+    """Of one checkpoint: its weights' digest or, in a recording, what they made of the source."""
+    return reading.get(WEIGHTS, reading[f"{SOURCE}/moments"]).tobytes()
+
+
+def _domain(columns: Arrays, key: str, examples: ExampleSet) -> Domain:
+    arrays = {name: columns[f"{key}/{name}"] for name in RECORDED if f"{key}/{name}" in columns}
+    arrays |= {"kept": columns[f"{key}/kept"][0]} if f"{key}/kept" in columns else {}
     labels = None if examples.labels is None else np.array(examples.labels)
     return Domain(
         count=examples.count, labels=labels, labels_are_outputs=examples.labels_are_outputs, **arrays

@@ -23,7 +23,6 @@ DATA = [f"{name}={name}.npy" for name in CANDIDATES]
 def ncoh(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
-    monkeypatch.setattr("neural_coherence._cli.select_data.user_cache_path", lambda name: tmp_path / "cache")
     (tmp_path / "trial.py").write_text(SCRIPT)
     for name, dataset in CANDIDATES.items():
         np.save(f"{name}.npy", dataset.tensors[0].numpy())
@@ -35,15 +34,14 @@ def ncoh(tmp_path, monkeypatch, capsys):
     return run
 
 
-def test_a_training_function_runs_once_until_its_file_changes(ncoh, tmp_path):
+def test_a_training_function_runs_again_unless_a_store_is_named(ncoh):
     arguments = "--train trial.py:train --target like-high.npy --json"
     code, out, err = ncoh(arguments)
     assert (code, json.loads(out)["ranking"], err.count("fitting")) == (0, ["high", "mid", "low"], 3)
     assert err.startswith("The rule auto takes 3 trainings.")
-    _, again, err = ncoh(arguments)
-    assert (again, err.count("fitting")) == (out, 0)
-    (tmp_path / "trial.py").write_text(SCRIPT + "# changed")
-    assert ncoh(arguments)[2].count("fitting") == 3
+    for store, trainings in (("", 3), (" --store trials", 3), (" --store trials", 0)):
+        _, again, err = ncoh(arguments + store)
+        assert (again, err.count("fitting")) == (out, trainings)
 
 
 def test_several_targets(ncoh):

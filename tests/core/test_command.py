@@ -72,7 +72,7 @@ def test_measure_then_more_training(ncoh, folder):
     (folder / "epoch-5.pt").touch()
     with counting() as measured:
         printed = ncoh("measure", "run", *GIVEN, "-o", "out.ncoh")
-    assert "Stored 5 checkpoints" in printed and "epoch-5.pt" in printed and len(measured) == 1
+    assert "Stored 5 checkpoints" in printed and "epoch-5.pt" in printed and len(measured) == 2
 
 
 def test_a_models_prints_stay_out_of_the_json(ncoh):
@@ -86,7 +86,7 @@ def test_select_keeps_a_cache_and_recovers_from_a_damaged_one(damage, ncoh):
     with counting() as measured:
         first = ncoh("select", "run", *GIVEN)
         assert ncoh("select", "./run/", *GIVEN) == first
-    assert len(measured) == 4
+    assert len(measured) == 4 + 1
     (cached,) = Path("cache/neural-coherence").iterdir()
     ncoh("select", "run", *GIVEN, "--store", "mine.ncoh")
     for file in (cached, Path("mine.ncoh")):

@@ -56,8 +56,10 @@ def test_any_number_of_target_examples(count):
     run = record(model, rows(8), target)
     assert run.layers == ("0", "1", "2", "3")
     assert_moments(run.target[0], layer_by_layer(model, target))
-    np.testing.assert_allclose(run.target_domain.logits[0], model(target[:512]).detach(), atol=1e-5)
-    np.testing.assert_allclose(run.target_domain.features[0], model[:3](target[:512]).detach(), atol=1e-5)
+    kept = target[run.target_domain.kept_rows]
+    assert len(kept) == min(count, 512)
+    np.testing.assert_allclose(run.target_domain.logits[0], model(kept).detach(), atol=1e-5)
+    np.testing.assert_allclose(run.target_domain.features[0], model[:3](kept).detach(), atol=1e-5)
 
 
 @pytest.mark.parametrize("batch_size", [1, 2, 7])

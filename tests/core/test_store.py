@@ -65,11 +65,15 @@ def test_round_trip(folder):
     assert [path.name for path in Path("deep/down").iterdir()] == ["saved.ncoh"]
 
 
-def test_moments_from_elsewhere_replace_an_older_result(stored):
+def test_moments_from_elsewhere_replace_only_their_own_result(stored):
     moments = np.random.default_rng(0).random((4, 2, 3)).T  # not contiguous
     run = nc.Trajectories.from_moments(steps=[5, 10, 40], source=moments, target=moments[::-1])
-    run.save(FILE)
-    assert_same_run(nc.load(FILE), run)
+    with pytest.raises(nc.StoreError, match="another run"):
+        run.save(FILE)
+    assert_same_run(nc.load(FILE), stored)
+    for version in (run.until(1), run):
+        version.save("own.ncoh")
+    assert_same_run(nc.load("own.ncoh"), run)
 
 
 def test_a_killed_sweep_resumes_in_another_process(folder, examples):
@@ -78,7 +82,7 @@ def test_a_killed_sweep_resumes_in_another_process(folder, examples):
     assert "unfinished: 2 of 4" in str(nc.select_checkpoint(nc.load(FILE)))
     with counting() as measured:
         nc.measure(network(), folder, **examples, store=FILE)
-    assert len(measured) == 2
+    assert len(measured) == 3
     assert_same_run(nc.load(FILE), nc.measure(network(), folder, **examples))
     assert "unfinished" not in str(nc.select_checkpoint(nc.load(FILE)))
 
@@ -167,11 +171,12 @@ def test_a_full_disk_loses_nothing(folder, examples):
     np.testing.assert_equal(kept.target[:4], before.target)
     with counting() as measured:
         assert len(nc.measure(network(), folder, **examples, store=FILE)) == 9
-    assert len(measured) == 9 - len(kept)
+    assert len(measured) == 10 - len(kept)
 
 
 def test_readers_and_two_writers_at_once(stored, folder, examples):
-    header, entries = _store.read(FILE)
+    with _store.opened(FILE) as (header, stream, _):
+        entries = list(stream)
 
     def write(entries):
         with closing(_store.Store(FILE)) as store:

@@ -23,7 +23,17 @@ COMMANDS = [name for name in app if not name.startswith("-")]
 
 # The library's parts share these, so they have no underscore, but users are not promised them.
 INTERNAL = {
-    "Trajectories": {"digests", "from_entries", "merit", "source_domain", "target_domain", "target_domains"},
+    "Trajectories": {
+        "digests",
+        "stamps",
+        "stale",
+        "home",
+        "from_entries",
+        "merit",
+        "source_domain",
+        "target_domain",
+        "target_domains",
+    },
     "Recorder": {"header"},
     "DatasetSelection": {"evidence"},
     "Meter": {"config_places"},

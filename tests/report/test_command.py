@@ -1,4 +1,5 @@
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -40,7 +41,7 @@ def test_examples_reach_the_page_and_never_the_result(ncoh):
     ncoh("measure", "run", *GIVEN)
     with counting() as measured:
         out = ncoh("report", "run", *GIVEN, "--store", "run.ncoh", "--show-examples")
-    assert out.endswith("Report     run.html\n") and not measured
+    assert out.endswith("Report     run.html\n") and len(measured) == 1
     assert FIRST_EXAMPLE in Page("run.html").text
     assert np.load("target.npy")[0].tobytes() not in Path("run.ncoh").read_bytes()
     assert "holds no examples" in ncoh("report", "run.ncoh", "--show-examples", status=2)
@@ -69,13 +70,17 @@ def test_the_path_is_checked_before_anything_is_measured(ncoh, command, option, 
     assert not measured and Path("model.py").read_text() == FACTORY
 
 
-def test_a_page_that_is_not_ours_is_replaced_only_if_it_is_named(ncoh):
+def test_only_a_report_is_replaced_and_unasked_only_that_of_the_same_run(ncoh):
     ncoh("measure", "run", *GIVEN)
     Path("run.html").write_text("<!doctype html>\nnotes")
-    assert "is no report" in ncoh("report", "run.ncoh", status=2)
+    for named in ([], ["-o", "run.html"]):
+        assert "is no report" in ncoh("report", "run.ncoh", *named, status=2)
     assert Path("run.html").read_text().endswith("notes")
-    ncoh("report", "run.ncoh", "-o", "run.html")
+    Path("run.html").unlink()
+    ncoh("report", "run.ncoh")
     ncoh("report", "run.ncoh", "--method", "last")
+    shutil.copytree("run", "other/run")
+    assert "another run" in ncoh("report", "other/run", *GIVEN, status=2)
     assert "The rule last took the last checkpoint" in Page("run.html").text
 
 

@@ -25,7 +25,8 @@ from training.trainings import (
 import neural_coherence as nc
 from neural_coherence._measure import live_weights
 from neural_coherence._measure.stopping import DEFAULT_PATIENCE, waited
-from neural_coherence._store import Store, read
+from neural_coherence._readers.examples import read
+from neural_coherence._store import Store
 
 pytestmark = pytest.mark.filterwarnings("error:neural-coherence")
 

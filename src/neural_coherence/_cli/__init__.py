@@ -35,7 +35,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(f"ncoh: {printable(str(error))}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
-        print("ncoh: interrupted. Run the same command again to go on from here.", file=sys.stderr)
+        print("ncoh: interrupted. Run the same command again to go on from what was stored.", file=sys.stderr)
         return 130
     except BrokenPipeError:  # as in `ncoh inspect RUN | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes once more at exit

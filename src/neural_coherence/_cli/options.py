@@ -10,10 +10,9 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter
-from platformdirs import user_cache_path
 
 from neural_coherence._errors import CoherenceError
-from neural_coherence._store import UnusableFileError
+from neural_coherence._store import Cache, Store, UnusableFileError
 from neural_coherence._trajectories import TARGET, Trajectories
 
 Several = Parameter(consume_multiple=True)
@@ -60,8 +59,10 @@ class Measuring:
     """Work on the Ray cluster that RAY_ADDRESS or `ray start` names, or else on a new one on this machine."""
     trust_pickle: bool = False
     """Allow full unpickling, which can run code from the checkpoints."""
+    check_setup: Annotated[bool, Parameter(negative="--no-check-setup")] = True
+    """Refuse a model whose accuracy on labelled source examples shows a wrong set-up."""
 
-    def sweep(self, run: str, store: Path, **narrowing: Any) -> Trajectories:
+    def sweep(self, run: str, store: Store, **narrowing: Any) -> Trajectories:
         if not (self.source and self.target):
             raise CoherenceError(
                 "Measuring a run needs --source (held-out training data) and --target (a few examples "
@@ -71,14 +72,15 @@ class Measuring:
 
         given = self.reading() | self.recording() | narrowing
         given.update(source_score=self.scores, device=self.device, precision=self.precision, store=store)
+        given.update(check_setup=self.check_setup)
         with progress_bar("Measuring checkpoints") as progress:
             attempt = partial(measure, self.model, run, ray=self.ray, progress=progress, **given)
             try:
                 return attempt()
             except UnusableFileError:
-                if store.parent != user_cache_path("neural-coherence"):
+                if not isinstance(store, Cache):
                     raise
-                store.unlink()  # only a cache, and the user never chose it
+                store.discard()
                 return attempt()
 
     def reading(self) -> dict[str, Any]:

@@ -28,10 +28,10 @@ class Reporting:
     """Also write a page that explains the pick to this .html file."""
     show_examples: ShowExamples = False
 
-    def check(self, is_stored: bool = False, is_named: bool = True) -> None:
+    def check(self, is_stored: bool = False) -> None:
         """Before any long work."""
         if self.report is not None:
-            destination.checked(self.report, is_named)
+            destination.checked(self.report)
         elif self.show_examples:
             raise CoherenceError("--show-examples puts them in a report. Pass --report FILE.html too.")
         if self.show_examples and is_stored:
@@ -43,6 +43,7 @@ class Reporting:
     def write(self, answer: Answer, options: Measuring, **preparing: Any) -> None:
         if self.report is None:
             return
+
         from neural_coherence._report.entry import report
 
         shown = _examples(options) | preparing if self.show_examples else {}
@@ -72,8 +73,10 @@ def report(
     check_choices(method, head)
     default = Path(f"{Path(run).resolve().name.removesuffix('.ncoh')}.html")
     reporting = Reporting(report=out or default, show_examples=show_examples)
-    reporting.check(is_stored(run, options), is_named=out is not None)
+    reporting.check(is_stored(run, options))
     measured, names = result_of(run, options, store, None, head)
+    if out is None:
+        destination.checked(default, measured.home)
     answer = Answer({name: select_checkpoint(measured, method, target=name, head=head) for name in names})
     reporting.write(answer, options, checkpoints=run)
     answer.print(as_json=False)

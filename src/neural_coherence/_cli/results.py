@@ -11,6 +11,7 @@ from neural_coherence._cli.options import Measuring
 from neural_coherence._errors import CoherenceError
 from neural_coherence._methods import RULES
 from neural_coherence._methods.rule import Head
+from neural_coherence._store import Cache, Store
 from neural_coherence._trajectories import Trajectories, load
 
 Method = Annotated[str, Parameter(help=f"The rule: {', '.join(RULES)}.")]
@@ -27,7 +28,9 @@ def result_of(
     if is_stored(run, options):
         return _stored(Path(run), options)
     # A file that the user keeps should serve every rule; the cache need only serve this one.
-    measured = options.sweep(run, store or _cached(run), only_for=None if store else only_for, head=head)
+    measured = options.sweep(
+        run, Store(store) if store else _cache_of(run), only_for=None if store else only_for, head=head
+    )
     return measured, measured.targets
 
 
@@ -41,7 +44,7 @@ def _stored(path: Path, options: Measuring) -> tuple[Trajectories, tuple[str, ..
     return measured, options.target or measured.targets
 
 
-def _cached(run: str) -> Path:
+def _cache_of(run: str) -> Cache:
     """One file a run, away from its folder, which may be read-only or in a trainer's hands."""
     place = Path(run).resolve() if Path(run).exists() else run
-    return user_cache_path("neural-coherence") / f"{xxh3_64_hexdigest(ascii(place).encode())}.ncoh"
+    return Cache(user_cache_path("neural-coherence") / f"{xxh3_64_hexdigest(ascii(place).encode())}.ncoh")

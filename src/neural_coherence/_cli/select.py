@@ -11,6 +11,7 @@ from neural_coherence._cli.answer import Answer
 from neural_coherence._cli.options import Measuring
 from neural_coherence._cli.report import Reporting
 from neural_coherence._cli.results import Method, is_stored, result_of
+from neural_coherence._display.files import check_writable
 from neural_coherence._errors import CoherenceError
 from neural_coherence._methods.rule import Head
 from neural_coherence._selection import check_choices, select_checkpoint
@@ -40,8 +41,8 @@ def select(
         as_json: Print one JSON object.
     """
     check_choices(method, head)
-    if average is not None and average.exists():
-        raise CoherenceError(f"{average} exists already. Choose another name for --average.")
+    if average is not None:
+        check_writable(average, replace=False)
     if top is not None and (average is None or top < 1):
         raise CoherenceError("--top counts the checkpoints for --average FILE. Pass both, and at least 1.")
     reporting.check(is_stored(run, options))

@@ -7,8 +7,6 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter
-from platformdirs import user_cache_path
-from xxhash import xxh3_64_hexdigest
 
 from neural_coherence._cli.answer import Answer
 from neural_coherence._cli.options import Measuring, Several
@@ -29,6 +27,7 @@ class Comparing(Measuring):
     higher_is_better: Annotated[bool | None, Absent] = None
     weights: Annotated[Literal["auto"], Absent] = "auto"
     precision: Annotated[Literal["auto"], Absent] = "auto"
+    check_setup: Annotated[bool, Absent] = True
     max_source: int = 64
     """How many examples of each candidate are measured."""
 
@@ -49,7 +48,7 @@ def select_data(
         candidates: NAME=PATH for the examples of each dataset.
         train: FILE.py:function, which takes a mixture's weights by name and returns a briefly trained model.
         trained: Instead of --train, NAME=CHECKPOINT for each candidate. Name a mixture as a:0.25+b:0.75.
-        store: Keep each training's measurements in this folder, instead of the user's cache folder.
+        store: Keep each training's measurements in this folder, so that a search resumes.
         as_json: Print one JSON object.
     """
     if (train is None) == (not trained):
@@ -63,7 +62,7 @@ def select_data(
     from neural_coherence._datasets.search import DatasetSearch
 
     with redirect_stdout(sys.stderr), ExitStack() as stack:  # a training's prints are not the result
-        given |= _training(train, store, stack) if train else {"train": _named(trained, "--trained")}
+        given |= _training(train, stack) if train else {"train": _named(trained, "--trained")}
         search = DatasetSearch(candidates=examples, ray=options.ray, **given)
         answer = Answer({name: search.select(method, target=name) for name in search.targets})
         checkpoint = None if train else next(iter(given["train"].values()))
@@ -81,15 +80,12 @@ def _named(arguments: tuple[str, ...], role: str) -> dict[str, Path]:
     return paths
 
 
-def _training(spec: str, store: Path | None, stack: ExitStack) -> dict[str, Any]:
-    """The function, what its file says about calling the model, and a store that changes with the file."""
+def _training(spec: str, stack: ExitStack) -> dict[str, Any]:
+    """The function, and what its file says about calling the model."""
     file, _, name = spec.rpartition(":")
-    path = Path(file).expanduser()
-    module = stack.enter_context(imported(path, name))
-    content = xxh3_64_hexdigest(ascii((path.resolve(), name)).encode() + path.read_bytes())
+    module = stack.enter_context(imported(Path(file).expanduser(), name))
     return {
         "train": getattr(module, name),
         "preprocess": getattr(module, "preprocess", None),
         "forward": getattr(module, "forward", None),
-        "store": store or user_cache_path("neural-coherence") / f"trials-{content}",
     }

@@ -40,9 +40,7 @@ class Pool(Generic[State]):
         while self._busy:
             self._ray.kill(self._busy.popitem()[1][0])
 
-    def map(
-        self, job: Job[State, Result], items: Sequence[object], looks_ahead: bool = False
-    ) -> Generator[Result, None, None]:
+    def map(self, job: Job[State, Result], items: Sequence[object]) -> Generator[Result, None, None]:
         """The results in order. What `job` raises is raised here, once the results before it are out."""
         shipped, waiting, deaths = self._ray.put(pack(job)), list(range(len(items))), [0] * len(items)
         answers: dict[int, bytes | Exception] = {}

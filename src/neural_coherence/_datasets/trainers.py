@@ -92,7 +92,7 @@ class Trained:
         if isinstance(given, nn.Module):
             return unwrapped(given), {}
         try:
-            run = open_run([given], trust_pickle=self._trust_pickle)
+            run = open_run([given], trust_pickle=self._trust_pickle, read_log=False)
         except CoherenceError as error:  # an unusable file is the end of a run, but not of a search
             raise CheckpointError(" ".join(str(error).split())) from error
         built = run.build_model(self._spec)

@@ -1,23 +1,18 @@
 """Each mixture's model, measured once on the candidates and the targets."""
 
-import re
 from collections.abc import Callable, Generator, Sequence
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from itertools import zip_longest
 from pathlib import Path
-from tempfile import TemporaryFile
-
-from torch import nn
 
 from neural_coherence._cluster import Pool, connected
 from neural_coherence._datasets.job import Job, Outcome, candidate_key
 from neural_coherence._datasets.mixtures import Mixture
 from neural_coherence._datasets.rules import Reading
-from neural_coherence._errors import CoherenceError, StoreError
-from neural_coherence._measure.fingerprint import computation_digest, digest
-from neural_coherence._store import VERSION
-from neural_coherence._trajectories import Trajectories, load, target_key
+from neural_coherence._datasets.store import TrialStore
+from neural_coherence._errors import CoherenceError
+from neural_coherence._trajectories import Trajectories, target_key
 
 
 class Trials:
@@ -29,18 +24,15 @@ class Trials:
         self.trainer, self.examples = job.trainer, job.examples
         self.done: dict[Mixture, Trajectories] = {}
         self.failed: dict[Mixture, str] = {}  # never stored, so that the next search tries again
-        self._job, self._store, self._log, self._ray, self._device = job, store, log, ray, device
+        self._job, self._log, self._ray, self._device = job, log, ray, device
         self._pool: Pool[Job] | None = None
         self._cluster = ExitStack()
-        deciding = sorted((k, v) for k, v in job.options.items() if k != "batch_size" and v is not None)
-        self._setup = digest(VERSION, job.examples.digest, computation_digest(nn.Identity(), deciding))
-        if store is not None:
-            _check_writable(store)
+        self._store = store and TrialStore(store, job.examples, job.options)
 
     def attempt(self, mixtures: Sequence[Mixture]) -> list[Mixture]:
         """Train and measure those that have not been done or tried. Returns the ones that have a trial."""
         new = [one for one in mixtures if one not in self.done and one not in self.failed]
-        stored = {one: _stored(self._path(one)) for one in new}
+        stored = {one: self._store and self._store.find(one) for one in new}
         with closing(self._outcomes([one for one in new if not stored[one]])) as outcomes:
             for mixture, trial in stored.items():
                 self._log(f"{self.trainer.verb} {mixture}{': stored already' if trial else ''}")
@@ -74,12 +66,9 @@ class Trials:
             self._log(f"Left out {mixture}: {outcome}")
             return
         self._check_architecture(mixture, outcome)
-        if not is_stored and (path := self._path(mixture)):
-            outcome.save(path)
+        if self._store and not is_stored:
+            self._store.keep(mixture, outcome)
         self.done[mixture] = outcome
-
-    def _path(self, mixture: Mixture) -> Path | None:
-        return self._store and self._store / _file_name(mixture, self._setup)
 
     def _check_architecture(self, mixture: Mixture, trial: Trajectories) -> None:
         other, known = next(iter(self.done.items()), (mixture, trial))
@@ -90,24 +79,3 @@ class Trials:
                     f"The models have different architectures: {mixture} has {ours} where {other} has "
                     f"{theirs}. Only the size of the last layer may differ.{advice}"
                 )
-
-
-def _file_name(mixture: Mixture, setup: str) -> str:
-    readable = re.sub(r"[^\w.+-]", "-", str(mixture), flags=re.ASCII)[:80]
-    return f"{readable}.{digest(setup, mixture.shares)[:16]}.ncoh"
-
-
-def _stored(path: Path | None) -> Trajectories | None:
-    if path is not None and path.exists():
-        with suppress(StoreError):
-            return load(path)
-        path.unlink()  # cut short while it was written
-    return None
-
-
-def _check_writable(store: Path) -> None:
-    try:
-        store.mkdir(parents=True, exist_ok=True)
-        TemporaryFile(dir=store).close()
-    except OSError as error:
-        raise StoreError(f"Cannot write to the folder {store}: {error.strerror}. Choose another.") from error

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from neural_coherence._display.files import write_whole
-from neural_coherence._display.text import counted, html_table, one_line
+from neural_coherence._display.text import counted, html_table, one_line, starts_with
+from neural_coherence._errors import CoherenceError
 
 SHOWN = 20
 FORMULA_SIGNS = ("=", "+", "-", "@")
@@ -19,7 +20,7 @@ class Table(dict[str, list[Any]]):
     """Columns by name, as `pandas.DataFrame` takes them. Values are plain, and a missing one is None."""
 
     def to_csv(self, path: str | PathLike[str] | None = None) -> str:
-        """The table as CSV, which is also written to `path` if there is one.
+        """The table as CSV, which is also written to `path` if there is one. It replaces only such a table.
 
         A name that a spreadsheet would run as a formula gets a leading apostrophe.
         """
@@ -28,7 +29,12 @@ class Table(dict[str, list[Any]]):
         writer.writerow(self)
         writer.writerows([_inert(x) if isinstance(x, str) else x for x in row] for row in self._rows())
         if path is not None:
-            write_whole(Path(path).expanduser(), text.getvalue())
+            file, header = Path(path).expanduser(), text.getvalue().partition("\n")[0]
+            if file.is_file() and file.stat().st_size and not starts_with(file, f"{header}\n"):
+                raise CoherenceError(
+                    f"{file} exists and is no such table. Choose another name, or delete it."
+                )
+            write_whole(file, text.getvalue())
         return text.getvalue()
 
     def __repr__(self) -> str:

@@ -1,7 +1,9 @@
 """Labelled facts, for a terminal and for a notebook."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from html import escape
+from pathlib import Path
 
 Facts = Iterable[tuple[str, str]]  # a fact without text is not shown
 
@@ -16,6 +18,13 @@ def one_line(name: str) -> str:
 def printable(message: str) -> str:
     """`one_line` for a message whose line breaks are meant."""
     return "\n".join(map(one_line, message.split("\n")))
+
+
+def starts_with(path: Path, text: str) -> bool:
+    """How a file of ours is told from the user's."""
+    with suppress(OSError), path.open("rb") as file:
+        return file.read(len(text.encode())) == text.encode()
+    return False
 
 
 def counted(count: int, noun: str) -> str:

@@ -22,7 +22,7 @@ from pathlib import Path
 
 from neural_coherence._errors import CoherenceError, StoreError
 from neural_coherence._measure.history import Record
-from neural_coherence._store import Arrays, Entry, Header, Store, UnusableFileError, read
+from neural_coherence._store import Arrays, Entry, Header, Store, UnusableFileError, opened
 
 RESULT, RESULTS = "trajectories.ncoh", "trajectories*.ncoh"
 
@@ -123,8 +123,9 @@ def relocate(old: Path, new: Path) -> None:
 
     for path in list(old.glob(RESULTS)):
         with suppress(StoreError), closing(Store(path)) as store:
-            header, entries = read(path)
-            store.write(header, list(map(followed, entries)), store.keys())
+            with opened(path) as (header, *_):
+                entries = list(map(followed, store.listed()))
+            store.write(header, entries, store.keys())
         os.renames(path, _vacant(new, _owner(path)) if (new / path.name).exists() else new / path.name)
 
 
@@ -137,10 +138,10 @@ def _owner(result: Path) -> str | None:
     with closing(Store(result)) as store:
         if not store.keys():
             return None
-    try:
-        entries = read(result)[1]
-    except UnusableFileError:
-        return _new_name()
+        try:
+            entries = store.listed()
+        except UnusableFileError:
+            return _new_name()
     # A result without the name in its keys may still show it in the paths of its weights.
     named = re.search(r"(?:@|\.weights-)([0-9a-f]{8})\b", str([(one.key, one.path) for one in entries]))
     return named[1] if named else entries[0].key

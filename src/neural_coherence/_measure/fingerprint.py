@@ -7,7 +7,6 @@ import xxhash
 from torch import Tensor, nn
 
 from neural_coherence._errors import CheckpointError
-from neural_coherence._measure.behaviour import behaviour
 
 
 def digest(*parts: object) -> str:
@@ -32,11 +31,3 @@ def check_finite(state: Mapping[str, object]) -> None:
         for key, value in floats.items():
             if value.isnan().any():
                 raise CheckpointError(f"NaN in its weights ({key})")
-
-
-def computation_digest(model: nn.Module, forward: object) -> str:
-    """All that decides a model's activations besides its checkpoint: code, settings, unsaved buffers."""
-    saved = model.state_dict().keys()
-    unsaved = {name: buffer for name, buffer in model.named_buffers() if name not in saved}
-    described = behaviour(model, forward, lambda tensor: weights_digest({"": tensor}))
-    return digest(described, weights_digest(unsaved))

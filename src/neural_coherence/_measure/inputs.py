@@ -57,9 +57,10 @@ class Inputs:
         for name, examples in self.targets.items():
             _check_alike(self.source, examples, role_of(name))
 
-    def read_scored(self) -> Examples:
+    def read_scored(self, limit: int | None = None) -> Examples:
         """Enough source examples for an accuracy. Repeats stay, as in the trainer's own validation."""
-        return self._streamed or self._read(SOURCE, max(MAX_SCORED, self._max_source or 0))
+        limit = limit or max(MAX_SCORED, self._max_source or 0)
+        return self._streamed.sample(limit) if self._streamed else self._read(SOURCE, limit)
 
     def _look_ahead(self) -> None:
         heads = {}
@@ -87,8 +88,7 @@ class Inputs:
         limit = self._max_source or SMALL_SOURCE
         if isinstance(self._given[SOURCE], Iterator):  # it can be read only once
             self._streamed = self.read_scored()
-        source = self._streamed.sample(limit) if self._streamed else self._read(SOURCE, limit)
-        self.source = source.distinct(SOURCE)
+        self.source = self.read_scored(limit).distinct(SOURCE)
         if self._max_source is None and self.source.total > SMALL_SOURCE:
             self.source = self.source.sample(SAMPLED_SOURCE)
 

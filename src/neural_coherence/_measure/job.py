@@ -7,10 +7,9 @@ from functools import partial
 from itertools import islice
 
 import numpy as np
-from torch import Tensor
 
 from neural_coherence._errors import CheckpointError
-from neural_coherence._measure.fingerprint import check_finite, digest, weights_digest
+from neural_coherence._measure.fingerprint import check_finite, weights_digest
 from neural_coherence._measure.loading import load_weights
 from neural_coherence._measure.meter import Meter
 from neural_coherence._measure.staging import CudaStaging, Staging
@@ -25,7 +24,7 @@ Fetch = Callable[[], tuple[Fetched, str] | None]
 
 @dataclass(frozen=True)
 class Reading:
-    key: str  # changes with the weights, the examples and the settings
+    key: str  # names the weights: their digest, or a hub commit
     arrays: Arrays | None  # None if they are stored already
 
 
@@ -37,18 +36,12 @@ def lacks_scores(run: Run) -> bool:
     return all(one.score is None for one in run.checkpoints)
 
 
-def fingerprint(run: Run, meter: Meter) -> str:
-    return meter.fingerprint(with_accuracy=lacks_scores(run))
-
-
 class Job:
     """Loads checkpoints into the meter's model, and reads it. What is `stored` is not read again."""
 
-    def __init__(self, run: Run, meter: Meter, stored: Container[str], setup: str | None = None) -> None:
+    def __init__(self, run: Run, meter: Meter, stored: Container[str]) -> None:
         self._run, self._meter, self._model, self._stored = run, meter, meter.model, stored
         self._with_accuracy = lacks_scores(run)
-        self._setup = setup or fingerprint(run, meter)
-        self._rest: dict[frozenset[str], str] = {}
         size = sum(tensor.nbytes for tensor in self._model.parameters())
         self._reads_ahead = run.is_local and size > READ_AHEAD_BYTES
         self._staging = CudaStaging(meter.device, size) if meter.device.type == "cuda" else Staging()
@@ -75,7 +68,7 @@ class Job:
 
     def _fetch(self, checkpoint: Checkpoint) -> tuple[Fetched, str] | None:
         """The tensors and their digest, unless a hub revision's name shows that they are not needed."""
-        if checkpoint.revision and digest(self._setup, checkpoint.revision) in self._stored:
+        if checkpoint.revision in self._stored:
             return None
         try:
             fetched = self._run.fetch(checkpoint, self._model, self._staging.allocate)
@@ -89,10 +82,9 @@ class Job:
     def _load(self, checkpoint: Checkpoint, fetch: Fetch) -> tuple[str, str]:
         """The reading's key, and the weights' digest."""
         if (found := fetch()) is None:
-            return digest(self._setup, checkpoint.revision), ""
+            return str(checkpoint.revision), ""
         state, content = found[0].state(), found[1]
-        identity = [checkpoint.revision] if checkpoint.revision else [content, self._digest_of_rest(state)]
-        if (key := digest(self._setup, *identity)) not in self._stored:
+        if (key := checkpoint.revision or content) not in self._stored:
             check_finite(state)
             load_weights(self._model, state)
             self._staging.wait()
@@ -101,10 +93,3 @@ class Job:
     def _read(self, content: str) -> Arrays:
         arrays = self._meter.read(self._with_accuracy)
         return arrays | {WEIGHTS: np.frombuffer(bytes.fromhex(content), np.uint8)}
-
-    def _digest_of_rest(self, state: dict[str, Tensor]) -> str:
-        """An adapter's numbers also depend on the base model's weights, which no checkpoint holds."""
-        if (loaded := frozenset(state)) not in self._rest:
-            rest = {key: value for key, value in self._model.state_dict().items() if key not in loaded}
-            self._rest[loaded] = weights_digest(rest)
-        return self._rest[loaded]

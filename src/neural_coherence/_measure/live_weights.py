@@ -75,7 +75,7 @@ class LiveWeights:
         own, saved = tensors_of(self._model), {}
 
         def read() -> list[str]:
-            run = open_run([path])
+            run = open_run([path], read_log=False)
             saved.update(run.read(run.checkpoints[0], self._model))
             return list(saved)
 

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, TypeVar
@@ -20,10 +20,11 @@ from neural_coherence._measure.calling import (
     unwrapped,
     usual_forward,
 )
-from neural_coherence._measure.fingerprint import computation_digest, digest
+from neural_coherence._measure.fingerprint import digest
 from neural_coherence._measure.inputs import Inputs, role_of
-from neural_coherence._measure.labels import as_indices, output_indices
+from neural_coherence._measure.labels import as_indices, label_notes, output_indices
 from neural_coherence._measure.reducer import Reducer
+from neural_coherence._measure.setup_check import COUNTS, Predictions
 from neural_coherence._measure.shortcuts import Precision, check_precision, with_channels_last, with_precision
 from neural_coherence._measure.survey import survey
 from neural_coherence._measure.taps import KEPT_WIDTH, Taps
@@ -95,7 +96,7 @@ class Meter:
             self._fixed_batch_size = size
             self._source = self._source.sample(len(self._source) // size * size)
         self.suit_device(precision or "float32")
-        self._indices = output_indices(self._caller.model, self._source, self._survey.classes)
+        self._indices = output_indices(self._caller.model, self._source, self._survey.classes, config_places)
         self._taps_source = True
         self._reducer: Reducer | None = None
 
@@ -143,10 +144,28 @@ class Meter:
                 taps = partial(self._tap, examples, role, groups)
                 arrays |= {f"{key}/{name}": array for name, array in self._within_memory(taps).items()}
             if with_accuracy and self._scored is not None:
-                arrays[ACCURACY] = self._within_memory(partial(self._accuracy, *self._scored))
+                arrays[ACCURACY] = np.array(
+                    self._within_memory(partial(self._predict, *self._scored)).accuracy
+                )
         if self.device.type != "cpu":  # a training needs that memory, and there it is cheap to get again
             self._reducer = None
         return arrays
+
+    @property
+    def has_labelled_source(self) -> bool:
+        return as_indices(self._source, self._indices)[1]
+
+    def source_predictions(self) -> Iterator[Predictions]:
+        """On ever more labelled source examples, which are read only when they are asked for."""
+        for count in COUNTS:
+            examples = self._inputs.read_scored(limit=count)
+            labels, are_outputs = as_indices(examples, self._indices)
+            if labels and are_outputs:
+                with self._caller.evaluating():
+                    found = self._within_memory(partial(self._predict, examples, labels))
+                yield found
+            if examples.total <= count:
+                return
 
     def header(self) -> Header:
         """What is common to every reading."""
@@ -155,6 +174,8 @@ class Meter:
             return ExampleSet(len(examples), *as_indices(examples, self._indices))
 
         notes = [note for examples in (self._source, *self._targets.values()) for note in examples.notes]
+        roles = {SOURCE: self._source} | {role_of(name): one for name, one in self._targets.items()}
+        notes += [note for role, one in roles.items() for note in label_notes(one, self._indices, role)]
         if self._taps_source and self._source.total > len(self._source):
             notes.append(f"Source moments: {len(self._source)} of its {self._source.total:,} examples.")
         if self._caller.autocast:
@@ -169,11 +190,11 @@ class Meter:
         )
 
     def fingerprint(self, with_accuracy: bool) -> str:
-        """Changes with everything but the weights that `read` depends on."""
+        """Changes with the examples, the settings and the architecture. It cannot see the model's code."""
         scored = self._scored if with_accuracy else None
         return digest(
             VERSION,
-            computation_digest(self._caller.model, self._caller.forward),
+            repr(self.model),
             sorted({str(parameter.dtype) for parameter in self._caller.model.parameters()}),
             (self.layers, self._groups, self._taps_source and self._source.digest),
             (self._caller.channels_last, self._caller.autocast),
@@ -197,7 +218,7 @@ class Meter:
             self._reducer = Reducer([layer.width for layer in self._survey.layers], *needed)
         return Taps(self._caller, self._survey, examples, role, groups).read(self._reducer)
 
-    def _accuracy(self, examples: Examples, labels: list[int]) -> np.ndarray:
+    def _predict(self, examples: Examples, labels: list[int]) -> Predictions:
         predictions = []
         for start in range(0, len(examples), self._batch_size):
             rows = range(start, min(start + self._batch_size, len(examples)))
@@ -207,7 +228,7 @@ class Meter:
             if logits is None:
                 raise CoherenceError("The model returned no [example, class] scores. Pass the source score.")
             predictions.append(logits.argmax(1))
-        return np.array(np.mean(torch.cat(predictions).cpu().numpy() == labels))
+        return Predictions(torch.cat(predictions).cpu().numpy(), np.array(labels))
 
     def _within_memory(self, work: Callable[[], T]) -> T:
         while True:

@@ -18,9 +18,11 @@ from neural_coherence._measure.keeper import Keeper
 from neural_coherence._measure.live_weights import resharding, sharded_modules
 from neural_coherence._measure.meter import Meter
 from neural_coherence._measure.ranks import Ranks
+from neural_coherence._measure.setup_check import check_setup
 from neural_coherence._measure.source_score import SourceScore, as_numbers
 from neural_coherence._measure.stopping import Patience, checked_patience, waited
 from neural_coherence._methods.rule import Head
+from neural_coherence._readers.runs.metric_names import is_accuracy
 from neural_coherence._selection import Selection, check_choices, select_checkpoint
 from neural_coherence._store import Arrays, Entry, Header
 from neural_coherence._trajectories import Trajectories
@@ -45,6 +47,7 @@ class Recorder(Meter):
         higher_is_better: By default told from the metric's name, and true for a bare number.
         distributed: With a folder or a patience, every rank makes the same calls and rank 0 writes.
             Pass False to record on one rank alone.
+        check_setup: Refuse a model that gets far less of a labelled `source` right than validation logs.
         **options: `source` and `target`, and the other options of `Meter`.
     """
 
@@ -60,6 +63,7 @@ class Recorder(Meter):
         metric: str | None = None,
         higher_is_better: bool | None = None,
         distributed: bool = True,
+        check_setup: bool = True,
         **options: Any,
     ) -> None:
         check_choices(method, head)
@@ -87,6 +91,7 @@ class Recorder(Meter):
         self._just_resumed = False
         if self._sharded and not self._ranks.agree((self._setup, self._batch_size)):
             raise CoherenceError("Under FSDP, every rank needs the same source and target examples.")
+        self._is_checked = not (check_setup and head == "reuse" and self.has_labelled_source)
         self._rehearse()
         self._keeper = Keeper(model, folder, keep, self._ranks)
 
@@ -113,6 +118,7 @@ class Recorder(Meter):
                 "call load_state_dict first; for a new training, make a new Recorder."
             )
         score = self._score.among(numbers)
+        self._check_setup(step, score)
         reading = self._ranks.share(self._try_to_read(score is None))
         self._history.rewind(step)
         self._just_resumed = False
@@ -192,6 +198,18 @@ class Recorder(Meter):
             reading = self.read(with_accuracy=False)
             twice = [Entry(step, None, 1.0, reading) for step in (0, 1)]
             self._select(Trajectories.from_entries(self.header(), twice))
+
+    def _check_setup(self, step: int, score: float | None) -> None:
+        """At the first record, while a new start costs little. Only a logged accuracy can tell so early."""
+        if self._is_checked or score is None or not is_accuracy(self._score.metric or ""):
+            return
+        self._is_checked = True
+
+        def check() -> None:
+            with resharding(self._sharded):
+                check_setup(self.source_predictions(), score, f"At step {step} the model")
+
+        check() if self._sharded else self._ranks.lead(check)
 
     def _try_to_read(self, with_accuracy: bool) -> Arrays | str:
         """The reading, or why there is none."""

@@ -1,12 +1,12 @@
 """A sweep's job on a Ray cluster. The driver has read the examples, and keeps the store."""
 
-from collections.abc import Container, Generator, Iterable, Iterator
+from collections.abc import Container, Generator, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from functools import partial
 
 from neural_coherence._cluster import Pool
 from neural_coherence._errors import CheckpointError, CoherenceError
-from neural_coherence._measure.job import FetchError, Job, Reading, fingerprint, lacks_scores
+from neural_coherence._measure.job import FetchError, Job, Reading, lacks_scores
 from neural_coherence._measure.meter import Meter
 from neural_coherence._measure.models import borrowed
 from neural_coherence._measure.shortcuts import Precision
@@ -24,13 +24,17 @@ def agree_on_precision(pool: Pool[Meter], meter: Meter, asked: Precision) -> Pre
 
 
 def remote_readings(
-    pool: Pool[Meter], run: Run, meter: Meter, stored: Container[str], precision: Precision
+    pool: Pool[Meter],
+    run: Run,
+    meter: Meter,
+    precision: Precision,
+    checkpoints: Sequence[Checkpoint],
+    stored: Container[str],
 ) -> Generator[Reading | CheckpointError, None, None]:
     """As `Job.readings` gives them."""
-    # The driver's fingerprint: a worker has a copy of the user's code, which need not look the same.
-    job = partial(_readings, run, stored, fingerprint(run, meter), precision)
-    with closing(pool.map(job, run.checkpoints, looks_ahead=True)) as readings:
-        for checkpoint, reading in zip(run.checkpoints, readings, strict=True):
+    job = partial(_readings, run, stored, precision)
+    with closing(pool.map(job, checkpoints)) as readings:
+        for checkpoint, reading in zip(checkpoints, readings, strict=True):
             if isinstance(reading, FetchError):
                 _check_fault_is_the_files(run, checkpoint, meter, reading)
             yield reading
@@ -59,10 +63,9 @@ def _suited(meter: Meter, asked: Iterable[Precision]) -> Iterator[Precision]:
 def _readings(
     run: Run,
     stored: Container[str],
-    setup: str,
     precision: Precision,
     meter: Meter,
     checkpoints: Iterable[Checkpoint],
 ) -> Iterator[Reading | CheckpointError]:
     meter.suit_device(precision)
-    return Job(run, meter, stored, setup).readings(checkpoints)
+    return Job(run, meter, stored).readings(checkpoints)

@@ -1,9 +1,10 @@
 """Measure saved weights, one checkpoint after another."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal
@@ -14,14 +15,21 @@ from torch import nn
 
 from neural_coherence._cluster import check_cluster_options, connected
 from neural_coherence._errors import CheckpointError, CoherenceError
-from neural_coherence._measure.job import Job, Reading
+from neural_coherence._measure import setup_check
+from neural_coherence._measure.fingerprint import check_finite
+from neural_coherence._measure.job import Job, Reading, lacks_scores
+from neural_coherence._measure.loading import load_weights
+from neural_coherence._measure.meter import Meter
 from neural_coherence._measure.models import borrowed, meter_for, model_for
 from neural_coherence._measure.remote import agree_on_precision, pool_for, remote_readings
+from neural_coherence._measure.reuse import location_of, reusable
 from neural_coherence._measure.shortcuts import Precision, check_precision, has_fast_bfloat16
 from neural_coherence._methods import RULES
 from neural_coherence._methods.rule import Head
 from neural_coherence._readers.runs import Checkpoint, Run, open_run
+from neural_coherence._readers.runs.metric_names import is_accuracy
 from neural_coherence._selection import check_choices
+from neural_coherence._stamps import stamp_of
 from neural_coherence._store import Entry, Header, Origin, Store
 from neural_coherence._trajectories import WEIGHTS, Trajectories
 
@@ -40,13 +48,14 @@ def measure(
     higher_is_better: bool | None = None,
     metric: str | None = None,
     weights: Literal["auto", "raw", "ema"] = "auto",
-    store: AnyPath | None = None,
+    store: AnyPath | Store | None = None,
     only_for: str | None = None,
     head: Head = "reuse",
     device: str | torch.device | None = None,
     precision: Precision = "auto",
     ray: bool | str = False,
     trust_pickle: bool = False,
+    check_setup: bool = True,
     progress: Progress | None = None,
     **options: Any,
 ) -> Trajectories:
@@ -74,6 +83,7 @@ def measure(
         ray: Measure on a Ray cluster: True for the one that `ray.init` finds, or else a new one on this
             machine; or a cluster's address. Every node must be able to read the checkpoints.
         trust_pickle: Allow full unpickling, which can run code from the files.
+        check_setup: Refuse a model whose accuracy on a labelled `source` shows a wrong set-up.
         progress: Called as `progress(done, total)`.
         **options: `targets` (several, by name), `include`, `exclude`, `forward`, `batch_size`,
             `max_source`, `groups`, `preprocess`, `image_size`, `mean`, `std` and `text_column`.
@@ -82,40 +92,45 @@ def measure(
     check_precision(precision)
     if ray:
         check_cluster_options(ray, device)
-    table = source_score if isinstance(source_score, str | PathLike) else None
     run = open_run(
         checkpoints,
         weights=weights,
         metric=metric,
-        scores=table,
+        scores=source_score,
         higher_is_better=higher_is_better,
         trust_pickle=trust_pickle,
     )
     skipped = tuple(f"{one.path}: {one.reason}" for one in run.skipped)
     if message := shortage(len(run.checkpoints), run, skipped):
         raise CoherenceError(message)
-    if source_score is not None and not isinstance(source_score, str | PathLike):
-        _use_scores(run, source_score, higher_is_better is not False)
+
     with ExitStack() as stack:
-        stored = stack.enter_context(closing(Store(Path(store)))) if store is not None else None
-        known, is_users = stored.keys() if stored else (), isinstance(model, nn.Module)
-        here = device
+        stored = Store(Path(store)) if isinstance(store, str | PathLike) else store
+        if stored:
+            stack.callback(stored.close)
+        here, is_users = device, isinstance(model, nn.Module)
         if ray:
             stack.enter_context(connected(ray))
             here = None if is_users else "cpu"  # only to find its layers; `device` is the workers'
         built = model_for(run, model)
         stack.enter_context(borrowed(built.model, here, is_users))
         meter = meter_for(run, built, options | {"source": source, "target": target, "precision": precision})
+        if check_setup and meter.has_labelled_source and (head == "reuse" or lacks_scores(run)):
+            _check_setup(run, meter)
         if only_for is not None:
             meter.narrow_to(RULES[only_for], head)
         if ray:
             pool = stack.enter_context(closing(pool_for(run, meter, device)))
-            readings = remote_readings(pool, run, meter, known, agree_on_precision(pool, meter, precision))
+            read = partial(remote_readings, pool, run, meter, agree_on_precision(pool, meter, precision))
         else:
             if precision == "bfloat16" and not has_fast_bfloat16(meter.device):
                 warn("This hardware is not built for bfloat16; float32 is far faster on it.", stacklevel=2)
-            readings = Job(run, meter, known).readings(run.checkpoints)
-        stack.callback(readings.close)
+            read = partial(_local_readings, run, meter)
+        prefix, known = "", set[str]()
+        if stored:
+            setup = meter.fingerprint(lacks_scores(run))
+            prefix, known = reusable(stored, setup, run.checkpoints, lambda some: list(read(some, ())))
+        readings = stack.enter_context(closing(read(run.checkpoints, known)))
         header = meter.header()
         header = replace(
             header,
@@ -124,63 +139,81 @@ def measure(
             skipped=skipped,
             origin=Origin(run.weights == "EMA", str(checkpoints) if run.checkpoints[0].revision else None),
         )
-        return _collect(run, readings, header, stored, progress or (lambda done, total: None))
+        left_out: list[str] = []
+        entries = _entries(
+            run, readings, header, stored, prefix, left_out, progress or (lambda done, total: None)
+        )
+        measured = Trajectories.from_entries(header, entries, len(run.checkpoints))
+        return replace(measured, header=replace(measured.header, left_out=tuple(left_out)))
 
 
-def _collect(
+def _check_setup(run: Run, meter: Meter) -> None:
+    """On the best checkpoint. With no scores, on the last and, in case that has diverged, on the middle."""
+    scored = [one for one in run.checkpoints if one.score is not None and math.isfinite(one.score)]
+    best = sorted(scored, key=lambda one: one.score or 0, reverse=run.higher_is_better)[:1]
+    faults = []
+    for checkpoint in best or (run.checkpoints[-1], run.checkpoints[len(run.checkpoints) // 2]):
+        try:
+            check_finite(state := run.read(checkpoint, meter.model))
+            load_weights(meter.model, state)
+            logged = checkpoint.score if best and run.metric and is_accuracy(run.metric) else None
+            setup_check.check_setup(meter.source_predictions(), logged, checkpoint.path)
+            return
+        except CheckpointError:  # the sweep names it
+            continue
+        except setup_check.SetupError as error:
+            faults.append(error)
+    if faults:
+        raise faults[0]
+
+
+def _local_readings(
+    run: Run, meter: Meter, checkpoints: Sequence[Checkpoint], known: Container[str]
+) -> Generator[Reading | CheckpointError, None, None]:
+    return Job(run, meter, known).readings(checkpoints)
+
+
+def _entries(
     run: Run,
     readings: Iterable[Reading | CheckpointError],
     header: Header,
     store: Store | None,
+    prefix: str,
+    left_out: list[str],
     progress: Progress,
-) -> Trajectories:
+) -> Iterator[Entry]:
     """Each checkpoint's numbers go to the store as they come."""
-    entries: list[Entry] = []
+    listed: list[Entry] = []
+    keys: set[str | None] = set()
     first_with: dict[bytes, Checkpoint] = {}
-    total, left_out = len(run.checkpoints), []
+    total = len(run.checkpoints)
+    stamps = [stamp_of(one.path) for one in run.checkpoints]  # before reading, so that any later write shows
     progress(0, total)
-    for done, (checkpoint, reading) in enumerate(zip(run.checkpoints, readings, strict=True), start=1):
+    for index, (checkpoint, reading) in enumerate(zip(run.checkpoints, readings, strict=True)):
         if isinstance(reading, CheckpointError):
             left_out.append(f"{checkpoint.path}: {reading}")
         else:
-            entry = _entry(checkpoint, reading, store)
-            if (first := first_with.setdefault(entry.arrays[WEIGHTS].tobytes(), checkpoint)) is checkpoint:
-                entries.append(entry)
+            key = prefix + reading.key
+            arrays = store.reading(key) if store and not reading.arrays else reading.arrays
+            assert arrays is not None
+            entry = Entry(
+                checkpoint.step, location_of(checkpoint), checkpoint.score, arrays, key, stamps[index]
+            )
+            if (first := first_with.setdefault(arrays[WEIGHTS].tobytes(), checkpoint)) is checkpoint:
                 if store and reading.arrays:
-                    store.write(replace(header, expected=total, left_out=tuple(left_out)), entries)
+                    store.write(
+                        replace(header, expected=total, left_out=tuple(left_out)), [*listed, entry], keys
+                    )
+                listed.append(replace(entry, arrays={}))
+                keys.add(key)
+                yield entry
             else:
                 left_out.append(f"{checkpoint.path}: the same weights as {first.path}")
-        progress(done, total)
-    if message := shortage(len(entries), run, left_out):
+        progress(index + 1, total)
+    if message := shortage(len(listed), run, left_out):
         raise CoherenceError(message)
-    header = replace(header, left_out=tuple(left_out))
     if store:
-        store.write(header, entries)
-    return Trajectories.from_entries(header, entries)
-
-
-def _entry(checkpoint: Checkpoint, reading: Reading, store: Store | None) -> Entry:
-    arrays = store.reading(reading.key) if store and not reading.arrays else reading.arrays
-    assert arrays is not None
-    # Absolute, since a stored result is read from anywhere.
-    path = checkpoint.path if checkpoint.revision else str(Path(checkpoint.path).absolute())
-    return Entry(checkpoint.step, path, checkpoint.score, arrays, reading.key)
-
-
-def _use_scores(run: Run, scores: Sequence[float] | Mapping[int, float], higher_is_better: bool) -> None:
-    steps = [one.step for one in run.checkpoints]
-    if isinstance(scores, Mapping) and scores.keys().isdisjoint(steps):
-        raise CoherenceError(f"source_score has none of the checkpoints' steps, {steps[0]} to {steps[-1]}.")
-    try:
-        listed = map(scores.get, steps) if isinstance(scores, Mapping) else scores
-        values = [math.nan if score is None else float(score) for score in listed]
-    except (TypeError, ValueError) as error:
-        raise CoherenceError(f"source_score must be a list of numbers or a CSV file: {error}.") from error
-    if len(values) != len(run.checkpoints):
-        raise CoherenceError(f"source_score has {len(values)} values for {len(run.checkpoints)} checkpoints.")
-    run.checkpoints = tuple(replace(one, score=v) for one, v in zip(run.checkpoints, values, strict=True))
-    run.metric, run.higher_is_better = None, higher_is_better
-    run.notes = tuple(note for note in run.notes if not note.startswith("The source score is"))
+        store.write(replace(header, left_out=tuple(left_out)), listed, keys)
 
 
 def shortage(count: int, run: Run, left_out: Sequence[str]) -> str | None:

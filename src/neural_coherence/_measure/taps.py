@@ -14,9 +14,10 @@ from neural_coherence._measure.moments import Moments
 from neural_coherence._measure.reducer import Reducer
 from neural_coherence._measure.survey import Survey
 from neural_coherence._readers.examples import Examples
+from neural_coherence._readers.examples.listing import spread
 from neural_coherence._store import Arrays
 
-KEPT_EXAMPLES = 512  # logits and features are kept for this many examples,
+KEPT_EXAMPLES = 512  # logits and features are kept for a sample of this many examples,
 KEPT_WIDTH = 32_768  # if they are no wider than this
 
 
@@ -31,7 +32,7 @@ class Taps:
         self._kept: dict[str, list[Tensor]] = {name: [] for name, is_wanted in wanted.items() if is_wanted}
         self._index = {layer.call: index for index, layer in enumerate(survey.layers)}
         self._calls: dict[nn.Module, int] = {}
-        self._rows = range(0)
+        self._rows, self._sample = range(0), np.array(spread(len(examples), KEPT_EXAMPLES))
         self._mask: Tensor | None = None
 
     def read(self, reducer: Reducer) -> Arrays:
@@ -46,9 +47,10 @@ class Taps:
         arrays = moments.result()
         for name, batches in self._kept.items():
             # Rows must line up with the examples, which they do not if the width follows the padding.
-            is_whole = sum(map(len, batches)) >= min(len(self._examples), KEPT_EXAMPLES)
+            is_whole = sum(map(len, batches)) == len(self._sample)
             if is_whole and len({batch.shape[1] for batch in batches}) == 1:
-                arrays[name] = torch.cat(batches)[:KEPT_EXAMPLES].cpu().numpy()
+                arrays[name] = torch.cat(batches).cpu().numpy()
+                arrays |= {"kept": self._sample} if len(self._sample) < len(self._examples) else {}
         if "logits" in arrays:
             arrays["logits"] = _undo_softmax(arrays["logits"])
         broken = np.flatnonzero(~np.isfinite(arrays["moments"]).all(-1))
@@ -89,9 +91,9 @@ class Taps:
         return as_rows(entering, len(self._rows))
 
     def _keep(self, name: str, values: Tensor | None) -> None:
-        is_wanted = name in self._kept and self._rows.start < KEPT_EXAMPLES
-        if is_wanted and values is not None and values.shape[1] <= KEPT_WIDTH:
-            self._kept[name].append(values.to(torch.float32, copy=True))
+        if name in self._kept and values is not None and values.shape[1] <= KEPT_WIDTH:
+            rows = self._sample[slice(*self._sample.searchsorted([self._rows.start, self._rows.stop]))]
+            self._kept[name].append(values[rows - self._rows.start].float())
 
     def _unsteady(self, name: str, what: str) -> CoherenceError:
         return CoherenceError(

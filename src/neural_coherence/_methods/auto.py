@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from neural_coherence._methods import consensus, logme, retention
-from neural_coherence._methods.rule import Head, Rule, Verdict
+from neural_coherence._methods.rule import Head, Rule, Verdict, in_parts
 from neural_coherence._methods.standing import standing, trend
 from neural_coherence._trajectories import Trajectories
 
@@ -31,7 +31,7 @@ def judge(run: Trajectories, head: Head) -> Verdict:
     evidence += " and with the labels" * run.target_domain.labels_are_outputs
     # The predictions decide; the layers show where the pick keeps the target's examples further apart.
     picked, usual = retention.log_spread(run.target[[int(scores.argmax()), run.source_best]])
-    return Verdict(scores, picked - usual, evidence=evidence)
+    return Verdict(scores, picked - usual, evidence=evidence, examples=logits.shape[1])
 
 
 def _by_consensus(run: Trajectories, logits: np.ndarray) -> np.ndarray:
@@ -40,7 +40,7 @@ def _by_consensus(run: Trajectories, logits: np.ndarray) -> np.ndarray:
     if target.labels is not None and target.labels_are_outputs:
         # A guess also says which other classes are near, so even true labels do not replace it.
         labels *= 1 - _trust(count)
-        labels[np.arange(count), target.labels[:count]] += _trust(count)
+        labels[np.arange(count), target.kept_labels] += _trust(count)
     # One example's worth of evidence is spent on finding the lean.
     scores: np.ndarray = source + AGREEMENT * _trust(count - 1) * consensus.agreement(logits, labels).mean(1)
     return scores
@@ -52,9 +52,10 @@ def _for_a_new_head(run: Trajectories) -> Verdict:
     shallow = np.arange(len(run.layers)) < max(1, len(run.layers) // 3)
     scores = trend(run, SMOOTHING) + SHALLOW * kept[:, shallow].mean(1)
     evidence = "the target's spread in the first layers"
-    if target.labels is not None and target.features is not None and len(set(target.labels)) > 1:
-        count = target.features.shape[1]
-        scores += _trust(count) * logme.log_evidence(target.features, target.labels[:count])
+    if (labels := target.kept_labels) is not None and target.features is not None and len(set(labels)) > 1:
+        scores += _trust(len(labels)) * in_parts(
+            lambda part: logme.log_evidence(part, labels), target.features
+        )
         evidence += ", and how well the features fit its labels"
     return Verdict(scores, shallow * (kept[scores.argmax()] - kept[run.source_best]), evidence=evidence)
 

@@ -9,6 +9,7 @@ examples removes the lean. What remains is a good guess at the labels, to score 
 import numpy as np
 
 from neural_coherence._methods.predictions import softmax
+from neural_coherence._methods.rule import in_parts
 
 VOTE = 10  # a checkpoint's vote is its source accuracy to this power: 7% less accurate, half the vote
 SOFTENING = 2  # a temperature, so that a near miss counts for more than a confident mistake
@@ -18,25 +19,28 @@ STEADY = 32  # a lean whose direction wanders by 12 degrees over the run is half
 def guessed_labels(logits: np.ndarray, standing: np.ndarray) -> np.ndarray:
     """[T, n, classes] and the log source accuracy [T] -> probabilities [n, classes]."""
     votes = softmax(VOTE * standing)
-    logits = logits - logits.mean(-1, keepdims=True)
-    consensus: np.ndarray = np.tensordot(votes, logits, 1)
+    consensus: np.ndarray = _centred(np.einsum("t,tnc->nc", votes, logits))
     consensus -= (1 - lean_is_real(logits, votes)) * consensus.mean(0)
     return softmax(consensus)
 
 
 def lean_is_real(logits: np.ndarray, votes: np.ndarray) -> float:
     """From 0 to 1. Examples that truly share a class lean towards it strongly, and at every checkpoint."""
-    strength = (votes @ softmax(logits).mean(1)).max()
-    leans = logits.mean(1)
+    strength = (votes @ in_parts(lambda part: softmax(part).mean(1), logits)).max()
+    leans = _centred(logits.mean(1))
     steadiness = votes @ (_unit(leans) @ _unit(votes @ leans))
     return float(strength * np.clip(steadiness, 0, 1) ** STEADY)
 
 
 def agreement(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """[T, n]: the Bhattacharyya coefficient. It is bounded, so that no one example can decide."""
-    roots = np.sqrt(softmax(logits / SOFTENING))
-    overlap: np.ndarray = np.einsum("tnc,nc->tn", roots, np.sqrt(labels))
-    return overlap
+    roots = np.sqrt(labels)
+    return in_parts(lambda part: np.einsum("tnc,nc->tn", np.sqrt(softmax(part / SOFTENING)), roots), logits)
+
+
+def _centred(logits: np.ndarray) -> np.ndarray:
+    centred: np.ndarray = logits - logits.mean(-1, keepdims=True)
+    return centred
 
 
 def _unit(vectors: np.ndarray) -> np.ndarray:

@@ -12,6 +12,7 @@ from neural_coherence._trajectories import Trajectories
 
 Head = Literal["reuse", "new"]
 
+PART_VALUES = 1 << 20
 SHORTLIST = 0.25  # of the checkpoints: the best share for every rival on the development runs
 
 
@@ -21,6 +22,16 @@ class Verdict:
     layer_weights: np.ndarray | None = None  # [L]: how much each layer speaks for the pick
     warnings: tuple[str, ...] = ()
     evidence: str = ""  # what a rule with several ways went by
+    examples: int | None = None  # how many target examples it read, where that need not be all
+
+
+def in_parts(
+    work: Callable[[np.ndarray], np.ndarray], outputs: np.ndarray, rows: np.ndarray | None = None
+) -> np.ndarray:
+    """`work` on a few checkpoints' [T, n, width] at a time, since it copies what it is given."""
+    rows = np.arange(len(outputs)) if rows is None else rows
+    size = max(1, PART_VALUES // (outputs.shape[1] * max(outputs.shape[1:])))
+    return np.concatenate([work(outputs[rows[start : start + size]]) for start in range(0, len(rows), size)])
 
 
 def averaged_count(checkpoints: int) -> int:
@@ -81,12 +92,9 @@ def rival(
     def judge(run: Trajectories, head: Head) -> Verdict:
         target = run.target_domain
         rows = np.argsort(-run.merit, kind="stable")[: max(2, round(SHORTLIST * len(run)))]
-        values = getattr(target, reads)[rows]
-        labels = (
-            [target.labels[: values.shape[1]]] if Need.LABELS in needs and target.labels is not None else []
-        )
+        labels = [target.kept_labels] * (Need.LABELS in needs)
         scores = np.full(len(run), -np.inf)
-        scores[rows] = score(values, *labels)
-        return Verdict(scores)
+        scores[rows] = in_parts(lambda values: score(values, *labels), getattr(target, reads), rows)
+        return Verdict(scores, examples=len(target.kept_rows))
 
     return Rule(judge, needs, reads_source_moments=never)

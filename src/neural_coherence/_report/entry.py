@@ -33,7 +33,7 @@ def report(
 
     Args:
         result: `Trajectories`, a `Selection`, a `DatasetSelection`, or a dict of picks by target.
-        path: It must end in .html. A file of that name is replaced, once the new one is whole.
+        path: It must end in .html. Only an earlier report is replaced, once the new one is whole.
         method: The rule, for `Trajectories`; so is `head`. See `select_checkpoint`.
         target: One of several targets. By default the page covers them all.
         examples: The target examples, to show on the page as the model saw them; for several targets,
@@ -44,7 +44,9 @@ def report(
     out = destination.checked(path)
     picks = picks_of(result, method, target, head)
     shown = galleries(picks, examples, preparing)
-    write_whole(out, page.render([_chapter(name, pick) for name, pick in picks.items()], shown))
+    first = next(iter(picks.values()))
+    run = first.run.home if isinstance(first, Selection) else None
+    write_whole(out, page.render([_chapter(name, pick) for name, pick in picks.items()], shown, run))
     return out
 
 

@@ -15,7 +15,7 @@ from PIL.Image import Image
 from neural_coherence._display.text import counted, one_line
 from neural_coherence._report import canvas
 from neural_coherence._report.content import Chapter, Plot
-from neural_coherence._report.destination import OPENING
+from neural_coherence._report.destination import opening
 from neural_coherence._trajectories import TARGET
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ class Picture:
     height: int
 
 
-def render(chapters: Sequence[Chapter], galleries: Mapping[str, "Gallery"]) -> str:
+def render(chapters: Sequence[Chapter], galleries: Mapping[str, "Gallery"], run: str | None) -> str:
     environment = Environment(
         loader=PackageLoader(__package__, "."),
         autoescape=True,
@@ -47,7 +47,7 @@ def render(chapters: Sequence[Chapter], galleries: Mapping[str, "Gallery"]) -> s
     environment.tests["plot"] = lambda part: isinstance(part, Plot)
     with canvas.styled():
         return environment.get_template("page.html").render(
-            opening=Markup(OPENING),
+            opening=Markup(opening(run)),
             fonts=FONTS,
             chapters=chapters,
             galleries=galleries,

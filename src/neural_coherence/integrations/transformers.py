@@ -2,13 +2,13 @@
 
 import json
 import warnings
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from neural_coherence._errors import CoherenceError, require
 from neural_coherence._measure.archive import relocate
-from neural_coherence._measure.source_score import SourceScore
+from neural_coherence._readers.runs.metric_names import is_loss
+from neural_coherence._readers.runs.trainers.hugging_face import monitored_direction
 from neural_coherence.integrations._shell import FOLDER, Shell, first_of
 
 transformers = require("transformers", "transformers")
@@ -44,7 +44,7 @@ class CoherenceCallback(Shell, transformers.TrainerCallback):  # type: ignore[mi
             raise CoherenceError("CoherenceCallback records at each evaluation. Set eval_strategy.")
         home = Path(args.output_dir).absolute()
         defaults = {
-            "source": first_of(self._trainer.eval_dataset),
+            "source": _monitored_set(self._trainer.eval_dataset, args.metric_for_best_model),
             "preprocess": self._trainer.processing_class,
             "folder": home / f"_{FOLDER}",
         }
@@ -53,8 +53,9 @@ class CoherenceCallback(Shell, transformers.TrainerCallback):  # type: ignore[mi
         elif state.is_world_process_zero:
             relocate(home / FOLDER, defaults["folder"])
         # The Trainer fills in "loss" by itself, and the rules do better with a score that rises.
-        if "metric" not in self._options and not (args.metric_for_best_model or "loss").endswith("loss"):
-            defaults |= {"metric": args.metric_for_best_model, "higher_is_better": _direction(args)}
+        if "metric" not in self._options and not is_loss(args.metric_for_best_model or "loss"):
+            higher = monitored_direction(args.metric_for_best_model, args.greater_is_better)
+            defaults |= {"metric": args.metric_for_best_model, "higher_is_better": higher}
         self._begin(model, state.stateful_callbacks.get(STATE), **defaults)
         self._evaluated, self._unscored = None, None
         control.should_training_stop |= self.recorder.should_stop
@@ -62,6 +63,13 @@ class CoherenceCallback(Shell, transformers.TrainerCallback):  # type: ignore[mi
     def on_evaluate(self, args: Any, state: Any, control: Any, *, metrics: dict[str, Any], **_: Any) -> None:
         """Called once for each evaluation set, of which one has the source score."""
         if not self._trainer.is_in_train or self._evaluated == state.global_step or self.recorder.should_stop:
+            return
+        monitored = "metric" not in self._options and args.metric_for_best_model
+        if (
+            monitored
+            and f"eval_{monitored.removeprefix('eval_')}" not in metrics
+            and isinstance(self._trainer.eval_dataset, dict)
+        ):
             return
         try:
             self.recorder.check_score(metrics)
@@ -89,12 +97,11 @@ class CoherenceCallback(Shell, transformers.TrainerCallback):  # type: ignore[mi
             raise self._unscored
 
 
-def _direction(args: Any) -> bool:
-    """The Trainer fills in True for any metric but a loss, so a known name goes before that."""
-    score = SourceScore(args.metric_for_best_model)
-    with suppress(CoherenceError):
-        score.among({args.metric_for_best_model: 0.0})
-    return bool(args.greater_is_better) and score.higher_is_better is not False
+def _monitored_set(sets: object, metric: str | None) -> object:
+    """Of several evaluation sets, the one that the source score is about."""
+    monitored = (metric or "").removeprefix("eval_")
+    names = [name for name in sets if monitored.startswith(f"{name}_")] if isinstance(sets, dict) else []
+    return sets[max(names, key=len)] if isinstance(sets, dict) and names else first_of(sets)
 
 
 def _check_unpublished(folder: Any, args: Any) -> None:
