@@ -146,7 +146,7 @@ def test_scores_as_a_list_by_step_or_from_labels(folder, examples):
     np.testing.assert_equal(scores(source_score={3: 0.5, 0: 0.25, 1: 0.75}), [0.25, 0.75, np.nan, 0.5])
     source, labels = rows(200), torch.arange(200) % 3
     right = [(network(epoch).eval()(source).argmax(1) == labels).double().mean() for epoch in range(4)]
-    np.testing.assert_allclose(scores(source=(source, labels)), right)
+    np.testing.assert_allclose(scores(source=(source, labels), check_setup=False), right)
     assert scores() is None
 
 

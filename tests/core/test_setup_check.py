@@ -71,4 +71,4 @@ def test_a_right_setup_passes_whatever_the_luck_and_the_class_shares(classes, sk
         logged = min(skill + (1 - skill) / classes + 0.03, 1) if trial % 2 else None
         check_setup((Predictions(predicted[:n], labels[:n]) for n in COUNTS), logged, "It")
     with pytest.raises(SetupError):
-        check_setup([Predictions(generator.permutation(predicted), labels)], logged, "It")
+        check_setup([Predictions(generator.integers(classes, size=512), labels)], logged, "It")

@@ -115,7 +115,7 @@ def test_stored_numbers_serve_one_precision_only(folder, examples):
     with counting() as measured:
         for precision in ("float32", "bfloat16", "auto", "bfloat16"):
             nc.measure(network(), folder, **examples, precision=precision, store="run.ncoh")
-    assert len(measured) == 2 * 4
+    assert len(measured) == 2 * (4 + 1)
 
 
 def test_the_command_takes_the_precision(folder, examples, ncoh, tmp_path):

@@ -11,6 +11,7 @@ from rules.synthetic import moments
 
 import neural_coherence as nc
 from neural_coherence._methods import RULES
+from neural_coherence._report.destination import OPENING
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -139,8 +140,8 @@ def test_a_failed_write_leaves_the_old_page(monkeypatch):
         path.write_text("half")
         raise OSError(28, "No space left on device")
 
-    Path("report.html").write_text("old")
+    Path("report.html").write_text(OPENING)
     monkeypatch.setattr(Path, "write_bytes", fill_the_disk)
     with pytest.raises(nc.CoherenceError, match="No space left"):
         worded(moments_run())
-    assert {path.name: path.read_text() for path in Path().iterdir()} == {"report.html": "old"}
+    assert {path.name: path.read_text() for path in Path().iterdir()} == {"report.html": OPENING}

@@ -25,8 +25,7 @@ from training.trainings import (
 import neural_coherence as nc
 from neural_coherence._measure import live_weights
 from neural_coherence._measure.stopping import DEFAULT_PATIENCE, waited
-from neural_coherence._readers.examples import read
-from neural_coherence._store import Store
+from neural_coherence._store import Store, opened
 
 pytestmark = pytest.mark.filterwarnings("error:neural-coherence")
 
@@ -52,7 +51,8 @@ def weight_files(folder):
 
 def without_the_trainings_name(result):
     """As version 0.1 wrote it."""
-    header, entries = read(result)
+    with opened(result) as (header, stream, _):
+        entries = list(stream)
     result.unlink()
     with closing(Store(result)) as store:
         store.write(header, [replace(one, key=one.key.partition("@")[0]) for one in entries])
