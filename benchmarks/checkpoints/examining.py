@@ -38,5 +38,6 @@ def examine(run: plan.Run, catalog: Catalog, cache: Path) -> list[Scenario]:
 
 def _rules_digest() -> str:
     """Trainings and measurements outlive a change of the rules; their picks must not."""
-    files = [*sorted((Path(nc.__file__).parent / "_methods").glob("*.py")), Path(trials.__file__)]
+    package = Path(nc.__file__).parent
+    files = [*sorted([*package.glob("_rules/**/*.py"), *package.glob("_tasks/*.py")]), Path(trials.__file__)]
     return sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:8]

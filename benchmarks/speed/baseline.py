@@ -7,11 +7,11 @@ import torch
 from torch import nn
 
 from ..checkpoints.networks import call
-from .cases import Inputs
+from .cases import ExampleSets
 
 
 @torch.no_grad()
-def sweep(model: nn.Module, paths: Sequence[Path], batches: Sequence[Inputs]) -> list[torch.Tensor]:
+def sweep(model: nn.Module, paths: Sequence[Path], batches: Sequence[ExampleSets]) -> list[torch.Tensor]:
     moments, results = [], []
 
     def hook(module: nn.Module, inputs: object, output: torch.Tensor) -> None:

@@ -11,7 +11,7 @@ from torch import nn
 
 from ..checkpoints import networks
 
-Inputs = torch.Tensor | dict[str, torch.Tensor]
+ExampleSets = torch.Tensor | dict[str, torch.Tensor]
 
 SOURCE, TARGET = 16, 5  # what a sweep takes of a validation split, and the usual target
 
@@ -19,7 +19,7 @@ SOURCE, TARGET = 16, 5  # what a sweep takes of a validation split, and the usua
 @dataclass(frozen=True)
 class Case:
     build: Callable[[], nn.Module]
-    examples: Callable[[int], Inputs]
+    examples: Callable[[int], ExampleSets]
     checkpoints: int
     rounds: int = 1  # of timing a whole sweep
 

@@ -4,17 +4,17 @@ import importlib
 from typing import TYPE_CHECKING
 
 from neural_coherence._errors import CheckpointError, CoherenceError, StoreError, UndefinedRuleError
-from neural_coherence._selection import Selection, select_checkpoint
-from neural_coherence._trajectories import Trajectories, load
+from neural_coherence._results.trajectories import Trajectories, load
+from neural_coherence._rules.checkpoints.selection import Selection, select_checkpoint
+from neural_coherence._rules.datasets.selection import DatasetSelection
 
 if TYPE_CHECKING:
     from neural_coherence._datasets.mixed import MixedDataset
     from neural_coherence._datasets.search import DatasetSearch, select_dataset
-    from neural_coherence._datasets.selection import DatasetSelection
     from neural_coherence._export.average import average
-    from neural_coherence._measure.recorder import Recorder
-    from neural_coherence._measure.sweep import measure
     from neural_coherence._report.entry import figures, report
+    from neural_coherence._sweep.measure import measure
+    from neural_coherence._training.recorder import Recorder
 
 __all__ = [
     "CheckpointError",
@@ -40,11 +40,10 @@ __all__ = [
 _LAZY = {
     "average": "_export.average",
     "DatasetSearch": "_datasets.search",
-    "DatasetSelection": "_datasets.selection",
     "figures": "_report.entry",
-    "measure": "_measure.sweep",
+    "measure": "_sweep.measure",
     "MixedDataset": "_datasets.mixed",
-    "Recorder": "_measure.recorder",
+    "Recorder": "_training.recorder",
     "report": "_report.entry",
     "select_dataset": "_datasets.search",
 }

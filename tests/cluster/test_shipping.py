@@ -9,7 +9,7 @@ from unittest.mock import patch
 import numpy as np
 import pytest
 import torch
-from core.small import network, rows, save_run, sentences
+from core.small import counting, network, rows, save_run, sentences
 from PIL import Image
 from torch import nn
 from torch.utils.data import TensorDataset
@@ -17,10 +17,13 @@ from torch.utils.data import TensorDataset
 import neural_coherence as nc
 from neural_coherence._cluster.shipping import pack, unpack
 from neural_coherence._cluster.worker import reservation
-from neural_coherence._measure import remote, shortcuts
-from neural_coherence._measure.meter import Meter
-from neural_coherence._readers.examples import Preprocessing, read_examples
-from neural_coherence._readers.examples.gathered import gathered
+from neural_coherence._examples import Preprocessing, read_examples
+from neural_coherence._examples.gathered import gathered
+from neural_coherence._models import acceleration
+from neural_coherence._models.by_name import BuiltModel
+from neural_coherence._probe.measurement import Measurement
+from neural_coherence._settings import ProbeSettings
+from neural_coherence._sweep import remote
 
 GIB = 1 << 30
 
@@ -51,12 +54,12 @@ def with_weight_norm():
 
 
 @pytest.mark.parametrize("build", [from_timm, with_lora, with_weight_norm])
-def test_a_shipped_meter_reads_the_same(build):
+def test_a_shipped_measurement_reads_the_same(build):
     model, examples = build()
-    meter = Meter(model, source=examples, target=examples)
-    twin = shipped(meter.portable(with_accuracy=False))
+    measurement = Measurement(BuiltModel(model), examples, {"target": examples}, ProbeSettings())
+    twin = shipped(measurement.portable(with_accuracy=False))
     assert twin.model is not model
-    np.testing.assert_equal(twin.read(with_accuracy=False), meter.read(with_accuracy=False))
+    np.testing.assert_equal(twin.read(with_accuracy=False), measurement.read(with_accuracy=False))
 
 
 def test_the_users_package_travels_and_an_installed_one_does_not(monkeypatch):
@@ -126,9 +129,9 @@ def test_one_worker_settles_the_precision_for_unlike_hardware(first_is_fast, exp
         def __init__(self, prepare, *_):
             self._prepare, self._are_fast = prepare, iter([first_is_fast, not first_is_fast])
 
-        def map(self, job, items, looks_ahead=False):
-            with patch.object(shortcuts, "has_fast_bfloat16", return_value=next(self._are_fast)):
-                results = list(shipped(job)(shipped(self._prepare)("cpu"), iter(items)))
+        def map(self, job, items):
+            with patch.object(acceleration, "has_fast_bfloat16", return_value=next(self._are_fast)):
+                results = [shipped(job)(shipped(self._prepare)("cpu"), item) for item in items]
             yield from results
 
         def close(self):
@@ -137,8 +140,8 @@ def test_one_worker_settles_the_precision_for_unlike_hardware(first_is_fast, exp
     def sweep(**options):
         return nc.measure(network(), "run", source=rows(8), target=rows(5), store="run.ncoh", **options)
 
-    monkeypatch.setattr(shortcuts, "LARGE_MODEL", 0)
-    monkeypatch.setattr(shortcuts, "has_fast_bfloat16", lambda device: not first_is_fast)
+    monkeypatch.setattr(acceleration, "LARGE_MODEL", 0)
+    monkeypatch.setattr(acceleration, "has_fast_bfloat16", lambda device: not first_is_fast)
     monkeypatch.setattr(remote, "Pool", UnlikeWorkers)
     monkeypatch.setattr("ray.is_initialized", lambda: True)
     save_run(Path("run"), range(3))
@@ -148,8 +151,9 @@ def test_one_worker_settles_the_precision_for_unlike_hardware(first_is_fast, exp
     assert found.header.precision == expected
     local = nc.measure(network(), "run", source=rows(8), target=rows(5), precision=expected)
     np.testing.assert_equal(found.target, local.target)
-    monkeypatch.setattr(Meter, "read", None)  # so the keys are those of that precision
-    sweep(precision=expected)
+    with counting() as measured:
+        sweep(precision=expected)
+    assert len(measured) == 1  # the witness, so the keys are those of that precision
 
 
 def node(cpus, gpus=0, memory=256 * GIB):

@@ -188,13 +188,12 @@ def test_select_data_needs_no_examples_on_the_workers(capfd):
 
 
 def test_errors_come_back_as_themselves_and_a_deadly_item_ends_the_map(monkeypatch, capfd):
-    def job(device, items):
-        for item in items:
-            if item == "deadly":
-                os.kill(os.getpid(), signal.SIGKILL)
-            if item == "bad":
-                raise nc.StoreError("as it was raised")
-            yield item, device, torch.get_num_threads()
+    def job(device, item):
+        if item == "deadly":
+            os.kill(os.getpid(), signal.SIGKILL)
+        if item == "bad":
+            raise nc.StoreError("as it was raised")
+        return item, device, torch.get_num_threads()
 
     monkeypatch.setattr(pool, "ATTEMPTS", 2)
     with connected(True), closing(Pool(str, expected=2)) as workers:
@@ -216,7 +215,7 @@ def test_a_worker_that_cannot_start_ends_the_map(monkeypatch):
     with connected(True):
         for prepare, kind in ((refuse, nc.StoreError), (lambda device: os._exit(1), nc.CoherenceError)):
             with closing(Pool(prepare)) as workers, pytest.raises(nc.CoherenceError) as raised:
-                list(workers.map(lambda state, items: items, "a"))
+                list(workers.map(lambda state, item: item, "a"))
             assert raised.type is kind
 
 
@@ -232,7 +231,7 @@ def test_a_cluster_without_room_says_so_and_works_once_it_has_grown(cluster, mon
     monkeypatch.setattr(pool, "print", say, raising=False)
     with connected(True), closing(Pool(str, "cuda")) as workers:
         try:
-            found = list(workers.map(lambda device, items: ((device, node_of_worker()) for _ in items), "a"))
+            found = list(workers.map(lambda device, item: (device, node_of_worker()), "a"))
         finally:
             for node in added:
                 cluster.remove_node(node)

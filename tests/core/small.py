@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 
 import neural_coherence as nc
-from neural_coherence._measure.meter import Meter
-from neural_coherence._measure.taps import Taps
+from neural_coherence._probe.measurement import Measurement
+from neural_coherence._probe.probe import Probe
 
 FACTORY = """
 from torch import nn
@@ -83,11 +83,11 @@ def counting() -> Iterator[list[str]]:
     """Gains an item for each checkpoint that is really measured."""
     measured = []
 
-    def read(self, *arguments, original=Meter.read):
+    def read(self, *arguments, original=Measurement.read):
         measured.append("read")
         return original(self, *arguments)
 
-    with patch.object(Meter, "read", read):
+    with patch.object(Measurement, "read", read):
         yield measured
 
 
@@ -96,9 +96,9 @@ def batch_sizes() -> Iterator[set[int]]:
     """Gains the batch sizes with which examples are really measured."""
     sizes = set()
 
-    def read(self, reducer, original=Taps.read):
-        sizes.add(reducer.batch_size)
-        return original(self, reducer)
+    def run(self, *arguments, original=Probe._run):
+        sizes.add(self.batch_size)
+        return original(self, *arguments)
 
-    with patch.object(Taps, "read", read):
+    with patch.object(Probe, "_run", run):
         yield sizes

@@ -22,10 +22,10 @@ from core.small import (
     sentences,
 )
 from PIL import Image
+from runs.opening import open_run
 from torch import nn
 
 import neural_coherence as nc
-from neural_coherence._readers.runs import open_run
 
 SIZES = {"hidden_size": 8, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 12}
 PICTURES = {"image_size": 32, "patch_size": 8, **SIZES}
@@ -247,7 +247,7 @@ def test_the_convnext_repository_crops_only_at_middling_sizes(size, crop, tmp_pa
     args = Namespace(model="test_convnext", save_ckpt_num=3, input_size=size, crop_pct=None)
     weights = timm.create_model(args.model, num_classes=2).state_dict()
     torch.save({"model": weights, "epoch": 0, "args": args}, tmp_path / "checkpoint-0.pth")
-    assert open_run(tmp_path).build_model().model.pretrained_cfg["crop_pct"] == crop
+    assert open_run(tmp_path).model().model.pretrained_cfg["crop_pct"] == crop
 
 
 def test_a_timm_run_from_image_files_to_an_average_that_timm_loads(ncoh, tmp_path):

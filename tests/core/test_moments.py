@@ -9,8 +9,11 @@ from core.small import assert_moments, assert_same_run, counting, equation_1, ne
 from torch import nn
 
 import neural_coherence as nc
-from neural_coherence._measure.moments import Moments
-from neural_coherence._measure.reducer import Reducer
+from neural_coherence._models.calling import Caller
+from neural_coherence._models.layers import Layer
+from neural_coherence._models.layout import Layout
+from neural_coherence._probe.moments import Moments
+from neural_coherence._probe.reducer import Reducer
 
 
 def layer_by_layer(model: nn.Sequential, inputs: torch.Tensor) -> np.ndarray:
@@ -19,11 +22,15 @@ def layer_by_layer(model: nn.Sequential, inputs: torch.Tensor) -> np.ndarray:
 
 
 def reduced(layers: list[torch.Tensor], batch_size: int, groups: int = 0) -> np.ndarray:
-    reducer = Reducer([one.shape[1] for one in layers], batch_size, torch.float32, torch.device("cpu"))
-    moments = Moments(reducer, len(layers[0]), groups)
-    for batch in moments.batches():
-        for index, activations in enumerate(layers):
-            reducer.add(index, activations[batch.start : batch.stop])
+    """The collector alone, given these activations in the place of a model's."""
+    named = [Layer(str(index), (None, index), Layout(), one.shape[1]) for index, one in enumerate(layers)]
+    moments = Moments(named, Reducer([one.width for one in named]), Caller(nn.Identity(), None), groups)
+    moments.start(count := len(layers[0]), batch_size, "target")
+    for start in range(0, count, batch_size):
+        moments.begin(range(start, min(start + batch_size, count)), None)
+        for layer, activations in zip(named, layers, strict=True):
+            moments.see(layer.call, (), activations[start : start + batch_size])
+        moments.end(None)
     return moments.result()["moments"]
 
 

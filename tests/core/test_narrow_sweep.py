@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 import neural_coherence as nc
-from neural_coherence._methods import RULES
+from neural_coherence._rules.checkpoints import RULES
 
 
 @pytest.fixture

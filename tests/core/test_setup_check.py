@@ -9,7 +9,7 @@ from core.small import rows, save_run
 from torch import nn
 
 import neural_coherence as nc
-from neural_coherence._measure.setup_check import COUNTS, Predictions, SetupError, check_setup
+from neural_coherence._probe.setup_check import CHECKED_COUNTS, Predictions, SetupError, check_setup
 
 LABELS = torch.arange(400) % 4
 INPUTS = 3 * torch.eye(4)[LABELS] + rows(400)
@@ -69,6 +69,6 @@ def test_a_right_setup_passes_whatever_the_luck_and_the_class_shares(classes, sk
         labels = generator.choice(classes, 512, p=generator.dirichlet(np.full(classes, 4.0)))
         predicted = np.where(generator.random(512) < skill, labels, generator.integers(classes, size=512))
         logged = min(skill + (1 - skill) / classes + 0.03, 1) if trial % 2 else None
-        check_setup((Predictions(predicted[:n], labels[:n]) for n in COUNTS), logged, "It")
+        check_setup((Predictions(predicted[:n], labels[:n]) for n in CHECKED_COUNTS), logged, "It")
     with pytest.raises(SetupError):
         check_setup([Predictions(generator.integers(classes, size=512), labels)], logged, "It")

@@ -15,7 +15,7 @@ import torch
 from core.small import assert_same_run, counting, network, rows, save_run
 
 import neural_coherence as nc
-from neural_coherence import _store
+from neural_coherence._results import store as store_module
 
 FILE = Path("result.ncoh")
 
@@ -25,7 +25,7 @@ import os, signal, sys
 sys.path.insert(0, sys.argv[1])
 import neural_coherence as nc
 from core.small import network, rows
-from neural_coherence._store import Store
+from neural_coherence._results.store import Store
 
 def keep(self, entry, original=Store._keep):
     key = original(self, entry)
@@ -114,7 +114,7 @@ def test_a_flipped_bit_is_noticed_or_harmless(stored):
         FILE.write_bytes(damaged)
         try:
             assert_same_run(nc.load(FILE), stored)
-        except _store.UnusableFileError:
+        except store_module.UnusableFileError:
             refused += 1
     assert refused > 250
 
@@ -129,7 +129,7 @@ def test_saving_again_mends_damaged_numbers(stored):
 
 def test_a_newer_format_is_neither_read_nor_written(stored, folder, examples):
     with closing(sqlite3.connect(FILE)) as database:
-        database.execute(f"PRAGMA user_version = {_store.VERSION + 1}")
+        database.execute(f"PRAGMA user_version = {store_module.VERSION + 1}")
     content = FILE.read_bytes()
     for use in (nc.load, stored.save, lambda file: nc.measure(network(), folder, **examples, store=file)):
         with pytest.raises(nc.StoreError, match=r"newer than this release.*Upgrade"):
@@ -175,11 +175,11 @@ def test_a_full_disk_loses_nothing(folder, examples):
 
 
 def test_readers_and_two_writers_at_once(stored, folder, examples):
-    with _store.opened(FILE) as (header, stream, _):
+    with store_module.opened(FILE) as (header, stream, _):
         entries = list(stream)
 
     def write(entries):
-        with closing(_store.Store(FILE)) as store:
+        with closing(store_module.Store(FILE)) as store:
             for _ in range(10):
                 store._written = 0
                 for count in range(1, 5):

@@ -7,7 +7,7 @@ from safetensors.torch import save_file
 from torch import nn
 
 from neural_coherence._errors import CoherenceError
-from neural_coherence._readers.examples import Preprocessing, read_examples
+from neural_coherence._examples import Preprocessing, read_examples
 
 ALL = slice(None)
 X = torch.arange(12.0).view(4, 3)

@@ -13,8 +13,8 @@ from timm.data import ImageDataset
 from torch import nn
 from torchvision.datasets import ImageFolder
 
-from neural_coherence._measure.labels import as_indices, label_notes, output_indices
-from neural_coherence._readers.examples import Preprocessing, read_examples
+from neural_coherence._examples import Preprocessing, read_examples
+from neural_coherence._examples.labels import as_indices, label_notes, output_indices
 
 PLAIN = nn.Identity()
 

@@ -18,7 +18,7 @@ from torch import nn
 from torchvision import datasets, transforms
 
 from neural_coherence._errors import CoherenceError
-from neural_coherence._readers.examples import Preprocessing, paths, pixels, read_examples
+from neural_coherence._examples import Preprocessing, paths, pixels, read_examples
 
 ALL = slice(None)
 COLOUR = nn.Conv2d(3, 1, 1)

@@ -16,8 +16,8 @@ from torch import nn
 from torch.utils import data
 
 from neural_coherence._errors import CoherenceError
-from neural_coherence._readers.examples import Preprocessing, frozen, read, read_examples
-from neural_coherence._readers.examples.listing import spread
+from neural_coherence._examples import Preprocessing, frozen, read, read_examples
+from neural_coherence._examples.listing import spread
 
 quick = settings(max_examples=25, deadline=None, derandomize=True, database=None)
 X = torch.arange(120.0).view(40, 3)

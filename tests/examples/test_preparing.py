@@ -11,10 +11,10 @@ from torch.utils.data import DataLoader, IterableDataset, TensorDataset
 from torchvision import datasets
 from torchvision.transforms import v2
 
-from neural_coherence._datasets.examples import ExampleSets
+from neural_coherence._datasets.examples import CandidateExamples
 from neural_coherence._errors import CoherenceError
-from neural_coherence._measure.inputs import Inputs
-from neural_coherence._readers.examples import Preprocessing, read, read_examples
+from neural_coherence._examples import Preprocessing, read, read_examples
+from neural_coherence._examples.sets import ExampleSets
 
 ALL = slice(None)
 RAW = np.random.default_rng(0).normal(20, 5, (12, 4)).astype("float32")
@@ -29,7 +29,7 @@ def standardize(row):
 
 
 def inputs_of(source, target, **options):
-    return Inputs(source, target, None, Preprocessing(nn.Identity(), **options), None)
+    return ExampleSets(source, {"target": target}, Preprocessing(nn.Identity(), **options), None)
 
 
 def batches(source, target, **options):
@@ -58,7 +58,7 @@ def test_an_iterable_that_cannot_start_again_loses_no_example():
 
     torch.testing.assert_close(batches(RAW, Once(), preprocess=standardize), (standardize(RAW),) * 2)
     again = inputs_of(DataLoader(RAW, batch_size=None, sampler=[[0, 1], [2]]), RAW, preprocess=standardize)
-    assert len(again.source) == len(again.read_scored()) == 3
+    assert len(again.source) == len(again.read_source()) == 3
 
 
 def test_a_prepared_set_is_not_preprocessed_again():
@@ -138,8 +138,8 @@ def test_a_long_iterable_is_sampled_to_its_end(monkeypatch):
 
 
 def test_a_candidate_from_a_generator_is_sampled_to_its_end():
-    sets = ExampleSets(
-        {"a": ([float(row)] for row in range(30_000)), "b": RAW[:, :1]}, RAW[:, :1], None, 8, None
+    sets = CandidateExamples(
+        {"a": ([float(row)] for row in range(30_000)), "b": RAW[:, :1]}, {"target": RAW[:, :1]}, 8, None
     )
     assert np.mean(sets.candidates["a"]) == pytest.approx(15_000, rel=0.02)
 

@@ -12,7 +12,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers, processors
 from torch import nn
 
 from neural_coherence._errors import CoherenceError
-from neural_coherence._readers.examples import Preprocessing, read_examples, text_files
+from neural_coherence._examples import Preprocessing, read_examples, text_files
 
 ALL = slice(None)
 WORDS = ["?", "</s>", "good", "bad", "café", ",", "very"]

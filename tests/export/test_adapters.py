@@ -10,12 +10,12 @@ import torch
 import transformers as hf
 from export.picks import nudge, plain_mean, ranked
 from peft.tuners.tuners_utils import BaseTunerLayer
+from runs.opening import open_run
 from torch import nn
 
 import neural_coherence as nc
 from neural_coherence._export.adapters import MAX_ERROR
 from neural_coherence._export.mean import mean_of
-from neural_coherence._readers.runs import open_run
 
 LAYERS = ["linear", "narrow", "conv", "embedding"]
 
@@ -115,5 +115,5 @@ def test_the_base_is_loaded_at_its_recorded_revision(tmp_path, monkeypatch):
     model = peft.get_peft_model(bases["v1"], peft.LoraConfig(r=2), revision="v1")
     model.peft_config["default"].base_model_name_or_path = "org/base"
     model.save_pretrained(tmp_path / "run" / "checkpoint-1", save_embedding_layers=False)
-    built = open_run(tmp_path / "run").build_model().model
+    built = open_run(tmp_path / "run").model().model
     assert torch.equal(built.get_input_embeddings().weight, model.get_input_embeddings().weight)

@@ -11,7 +11,7 @@ from safetensors.torch import load_file, save_file
 from torch import nn
 
 import neural_coherence as nc
-from neural_coherence._display.files import drafted
+from neural_coherence._files import drafted
 
 
 def network():

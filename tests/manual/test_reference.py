@@ -11,10 +11,9 @@ from manual.pages import ROOT
 
 import neural_coherence as nc
 from neural_coherence._cli import app, main
-from neural_coherence._datasets.rules import RULES as DATASET_RULES
-from neural_coherence._measure.meter import Meter
-from neural_coherence._methods import RULES
-from neural_coherence._readers.examples import Preprocessing
+from neural_coherence._rules.checkpoints import RULES
+from neural_coherence._rules.datasets import DATASET_RULES
+from neural_coherence._settings import ProbeSettings, RunSettings
 
 REFERENCE = (ROOT / "docs/reference.md").read_text()
 PUBLIC = {name: getattr(nc, name) for name in nc.__all__}
@@ -22,6 +21,7 @@ ERRORS = [name for name, one in PUBLIC.items() if isinstance(one, type) and issu
 COMMANDS = [name for name in app if not name.startswith("-")]
 
 # The library's parts share these, so they have no underscore, but users are not promised them.
+SHARED = {"candidates", "verdict", "WEAK"}
 INTERNAL = {
     "Trajectories": {
         "digests",
@@ -29,14 +29,13 @@ INTERNAL = {
         "stale",
         "home",
         "from_entries",
-        "merit",
+        "oriented_score",
         "source_domain",
         "target_domain",
         "target_domains",
     },
-    "Recorder": {"header"},
-    "DatasetSelection": {"evidence"},
-    "Meter": {"config_places"},
+    "DatasetSelection": {"evidence", "examples", *SHARED},
+    "Selection": {"examples", *SHARED},
 }
 
 
@@ -83,7 +82,7 @@ def test_a_public_name_has_its_signature_and_its_attributes(name):
 
 
 def test_the_options_that_calls_pass_on_are_listed():
-    options = {*keywords(Meter), *keywords(Preprocessing)} - INTERNAL["Meter"]
+    options = {field.name for kind in (ProbeSettings, RunSettings) for field in fields(kind)} - {"scores"}
     assert not missing(options, section("Measuring options"))
 
 

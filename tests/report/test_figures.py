@@ -7,8 +7,8 @@ from choosing_data.worlds import CANDIDATES, Counted, near
 from report.pages import classifier_run, drawn, moments_run
 
 import neural_coherence as nc
-from neural_coherence._methods import RULES
-from neural_coherence._report.checkpoints.courses import Courses
+from neural_coherence._report.checkpoints.moment_paths import MomentPaths
+from neural_coherence._rules.checkpoints import RULES
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -51,7 +51,7 @@ def test_the_direction_turns_where_the_target_does():
     target = source + 5
     target[:, 1] = (1 + np.minimum(time, 40 - time))[:, None]
     source[:, 2] = target[:, 2] = 0.3
-    courses = Courses(moments_run(40, 3, source=source, target=target))
+    courses = MomentPaths(moments_run(40, 3, source=source, target=target))
     assert (courses.direction[:, 0] > 0.9).all() and np.isnan(courses.direction[:, 2]).all()
     assert (courses.direction[:19, 1] > 0.9).all() and (courses.direction[22:, 1] < -0.5).all()
     assert courses.least_coherent() == [1, 0]

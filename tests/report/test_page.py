@@ -10,8 +10,8 @@ from report.pages import AWKWARD, classifier_run, drawn, moments_run, worded
 from rules.synthetic import moments
 
 import neural_coherence as nc
-from neural_coherence._methods import RULES
 from neural_coherence._report.destination import OPENING
+from neural_coherence._rules.checkpoints import RULES
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -11,9 +11,9 @@ COLLAPSING = [0.6] * 5 + [0.1] * 3
 
 def leaning_run(scores=RISING, **options):
     """Every checkpoint tells the examples apart, but all except the fifth favour class 0 as well."""
-    lean = np.array([6, 7, 6, 8, 0.5, 7, 9, 8])[:, None, None] * np.eye(5)[0]
-    lurch = np.random.default_rng(0).normal(0, 1.5, (8, 1, 5)) * (lean > 1).any(-1, keepdims=True)
-    return classifier_run(5 * np.eye(5) + lean + lurch, scores, **options)
+    bias = np.array([6, 7, 6, 8, 0.5, 7, 9, 8])[:, None, None] * np.eye(5)[0]
+    lurch = np.random.default_rng(0).normal(0, 1.5, (8, 1, 5)) * (bias > 1).any(-1, keepdims=True)
+    return classifier_run(5 * np.eye(5) + bias + lurch, scores, **options)
 
 
 def from_spreads(target, scores=RISING, **options):
@@ -33,7 +33,7 @@ def from_spreads(target, scores=RISING, **options):
     ],
     ids=["accuracy", "per cent", "loss", "no score", "labels"],
 )
-def test_it_finds_the_checkpoint_without_a_lean(options):
+def test_it_finds_the_checkpoint_without_a_bias(options):
     choice = nc.select_checkpoint(leaning_run(**options))
     assert (choice.index, choice.source_val.index) == (4, 7)
 

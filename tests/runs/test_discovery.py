@@ -4,10 +4,11 @@ import shutil
 
 import pytest
 import torch
+from runs.opening import open_run
 from runs.small_runs import network, reasons, save_networks, steps
 
+from neural_coherence._checkpoints import discovery
 from neural_coherence._errors import CheckpointError, CoherenceError
-from neural_coherence._readers.runs import discovery, open_run
 
 
 @pytest.mark.parametrize(

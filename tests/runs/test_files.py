@@ -12,13 +12,13 @@ import pytest
 import safetensors.torch
 import torch
 from omegaconf import OmegaConf
+from runs.opening import open_run
 from runs.small_runs import assert_same, halved, network, scores, steps
 from torch import nn
 
+from neural_coherence._checkpoints.files import open_weight_file
 from neural_coherence._errors import CheckpointError, CoherenceError
 from neural_coherence._export.writing import write_checkpoint
-from neural_coherence._readers.runs import open_run
-from neural_coherence._readers.runs.files import open_weight_file
 
 SAVERS = {
     "zip": torch.save,

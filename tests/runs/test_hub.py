@@ -12,12 +12,12 @@ import huggingface_hub
 import pytest
 import torch
 import transformers as hf
+from runs.opening import open_run
 from runs.small_runs import assert_same, scores, steps
 
 import neural_coherence as nc
 from neural_coherence._errors import CheckpointError, CoherenceError
 from neural_coherence._export.writing import write_checkpoint
-from neural_coherence._readers.runs import open_run
 
 CONFIG = {"vocab_size": 9, "hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2}
 BRANCHES = {
@@ -110,7 +110,7 @@ def test_revisions_are_fetched_one_at_a_time_and_not_kept(downloads, revisions, 
     assert steps(run) == [0, 16, 1000]
     assert run.checkpoints[1].path == "hf://org/pythia@step16"
     assert [skipped.path for skipped in run.skipped] == ["hf://org/pythia@main"]
-    model = run.build_model(None).model
+    model = run.model(None).model
     assert downloads == ["config.json"]
     for checkpoint in run.checkpoints:
         assert_same(run.read(checkpoint, model), revisions[checkpoint.revision].state)
@@ -120,7 +120,7 @@ def test_revisions_are_fetched_one_at_a_time_and_not_kept(downloads, revisions, 
 
 def test_a_revision_is_written_as_a_local_folder(downloads, tmp_path):
     run = open_run("hf://org/pythia")
-    model = run.build_model(None).model
+    model = run.model(None).model
     write_checkpoint(run, model.state_dict(), run.checkpoints[0], model, tmp_path / "mean")
     assert_same(hf.AutoModelForCausalLM.from_pretrained(tmp_path / "mean").state_dict(), model.state_dict())
     assert (tmp_path / "mean" / "modeling.py").exists()

@@ -9,6 +9,7 @@ import peft
 import pytest
 import torch
 import transformers as hf
+from runs.opening import open_run
 from runs.small_runs import (
     assert_same,
     assert_same_trajectories,
@@ -23,7 +24,6 @@ from runs.small_runs import (
 import neural_coherence as nc
 from neural_coherence._errors import CheckpointError, CoherenceError
 from neural_coherence._export.writing import write_checkpoint
-from neural_coherence._readers.runs import open_run
 
 SMALL = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
 WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "good", "bad", "film", "book"]
@@ -114,7 +114,7 @@ def test_steps_and_scores_are_those_of_the_log(trained):
 
 def test_the_built_model_takes_the_live_weights_of_each_step(trained):
     run = open_run(trained.folder)
-    model = run.build_model(None).model
+    model = run.model(None).model
     for checkpoint in run.checkpoints:
         state = run.read(checkpoint, model)
         assert_same(state, {key: trained.states[checkpoint.step][key] for key in state})
@@ -185,7 +185,7 @@ def test_shards_are_read_and_written(tmp_path, make):
     model = make()
     model.save_pretrained(tmp_path / "checkpoint-5", max_shard_size="2KB")
     run = open_run(tmp_path)
-    built = run.build_model(None).model
+    built = run.model(None).model
     assert_same(run.read(run.checkpoints[0], built), model.state_dict())
 
     write_checkpoint(run, halved(model.state_dict()), run.checkpoints[0], built, tmp_path / "mean")
@@ -211,7 +211,7 @@ def test_a_config_cannot_name_code_to_run(tmp_path, name):
     config = {"architectures": [name], "auto_map": {"AutoModel": f"custom.{name}"}}
     (folder / "config.json").write_text(json.dumps(config))
     with pytest.raises(CoherenceError, match=r"not part of transformers.*--model FILE\.py:factory"):
-        open_run(tmp_path).build_model(None)
+        open_run(tmp_path).model(None)
 
 
 def test_an_adapter_with_added_tokens(tmp_path):
@@ -221,7 +221,7 @@ def test_an_adapter_with_added_tokens(tmp_path):
     model = peft.get_peft_model(base, peft.LoraConfig(r=2, use_dora=True, init_lora_weights=False))
     model.save_pretrained(tmp_path / "run" / "checkpoint-1", save_embedding_layers=True)
     run = open_run(tmp_path / "run")
-    built = run.build_model(None).model
+    built = run.model(None).model
     built.load_state_dict(run.read(run.checkpoints[0], built), strict=False)
     assert_same(built.state_dict(), model.state_dict())
     with pytest.raises(CoherenceError, match="PEFT adapters, but the model has none"):
@@ -233,4 +233,4 @@ def test_an_adapter_whose_base_lacks_untrained_weights_is_refused(tmp_path):
     base = hf.BertForSequenceClassification.from_pretrained(tmp_path / "base")
     peft.get_peft_model(base, peft.LoraConfig(task_type="SEQ_CLS")).save_pretrained(tmp_path / "run" / "1")
     with pytest.raises(CoherenceError, match=r"nor the adapter holds bert\.pooler"):
-        open_run(tmp_path / "run").build_model(None)
+        open_run(tmp_path / "run").model(None)

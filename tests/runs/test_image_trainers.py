@@ -11,13 +11,13 @@ import timm
 import torch
 import torchvision
 import yaml
+from runs.opening import open_run
 from runs.small_runs import assert_same, assert_same_trajectories, halved, reasons, scores, snapshot, steps
 from timm.utils import CheckpointSaver, ModelEmaV3, update_summary
 
 import neural_coherence as nc
 from neural_coherence._errors import CoherenceError
 from neural_coherence._export.writing import write_checkpoint
-from neural_coherence._readers.runs import open_run
 
 TOP1 = [40.0, 62.5, 55.0, 70.25]
 
@@ -64,7 +64,7 @@ def test_timm_scores_go_with_the_ema_weights(trained):
     assert (steps(run), scores(run)) == ([1, 2, 3], TOP1[1:])
     assert {"last.pth.tar", "model_best.pth.tar", "recovery-3-0.pth.tar"} <= reasons(run).keys()
     assert run.config_places == (str(trained.folder),)
-    model = run.build_model(None).model
+    model = run.model(None).model
     assert model.global_pool.pool_type == "max"
     for checkpoint in run.checkpoints:
         assert_same(run.read(checkpoint, model), trained.ema[checkpoint.step])
@@ -73,7 +73,7 @@ def test_timm_scores_go_with_the_ema_weights(trained):
 def test_timm_raw_weights_have_no_logged_score(trained):
     run = open_run(trained.folder, weights="raw")
     assert (run.weights, scores(run)) == ("raw", [None] * 3)
-    assert_same(run.read(run.checkpoints[0], run.build_model(None).model), trained.raw[1])
+    assert_same(run.read(run.checkpoints[0], run.model(None).model), trained.raw[1])
     with pytest.raises(CoherenceError, match="eval_loss was not measured on the raw weights"):
         open_run(trained.folder, weights="raw", metric="loss")
 
@@ -91,7 +91,7 @@ def test_timm_checkpoints_suffice_without_their_folder(trained, tmp_path):
     shutil.copy(tmp_path / "checkpoint-2.pth.tar", tmp_path / "milestone-2.pth.tar")
     run = open_run(tmp_path)
     assert (scores(run), list(reasons(run))) == (TOP1[1:], ["milestone-2.pth.tar"])
-    model = run.build_model(None).model
+    model = run.model(None).model
     assert (model.num_classes, model.pretrained_cfg["input_size"]) == (3, (3, 32, 32))
 
 
@@ -119,14 +119,14 @@ def test_timm_is_given_no_file_to_load(trained, tmp_path, in_config):
         (folder / "config.json").write_text(json.dumps(config))
         args["model"] = f"local-dir:{folder}"
     (folder / "args.yaml").write_text(yaml.safe_dump(args))
-    model = open_run(folder).build_model(None).model
+    model = open_run(folder).model(None).model
     assert (model.num_classes, list(model.pretrained_cfg["mean"])) == (3, [0.1, 0.2, 0.3])
 
 
 @pytest.mark.parametrize("use_ema", [True, False])
 def test_timm_loads_what_is_written(trained, tmp_path, use_ema):
     run = open_run(trained.folder)
-    model = run.build_model(None).model
+    model = run.model(None).model
     write_checkpoint(run, halved(trained.ema[1]), run.checkpoints[-1], model, tmp_path / "mean.pth.tar")
     timm.models.load_checkpoint(model, str(tmp_path / "mean.pth.tar"), use_ema=use_ema)
     assert_same(model.state_dict(), halved(trained.ema[1]))
@@ -163,7 +163,7 @@ def test_convnext_repository(tmp_path):
     assert (run.trainer, run.weights, steps(run), scores(run)) == ("ConvNeXt", "raw", [9, 10], [9, 10])
     assert (of_ema.weights, scores(of_ema)) == ("EMA", [9.5, 10.5])
     assert open_run(tmp_path, weights="ema").metric == "test_acc1_ema"
-    model = run.build_model(None).model
+    model = run.model(None).model
     assert model.pretrained_cfg["input_size"] == (3, 64, 64)
     assert_same(run.read(run.checkpoints[0], model), raw)
     assert_same(of_ema.read(run.checkpoints[0], model), halved(raw))
@@ -183,7 +183,7 @@ def test_torchvision_references(tmp_path):
 
     run = open_run(tmp_path, weights="ema")
     assert (run.trainer, steps(run), run.metric) == ("torchvision", [0, 1], None)
-    built = run.build_model(None).model
+    built = run.model(None).model
     assert (built.pretrained_cfg["input_size"], built.pretrained_cfg["crop_pct"]) == ((3, 96, 96), 0.75)
     assert_same(run.read(run.checkpoints[1], built), ema.module.state_dict())
     assert open_run(tmp_path).weights == "raw"

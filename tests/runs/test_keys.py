@@ -3,11 +3,11 @@
 import pytest
 import safetensors.torch
 import torch
+from runs.opening import open_run
 from runs.small_runs import assert_same, network, snapshot
 from torch import nn
 
 from neural_coherence._errors import CheckpointError, CoherenceError
-from neural_coherence._readers.runs import open_run
 
 
 @pytest.fixture

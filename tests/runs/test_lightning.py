@@ -8,6 +8,7 @@ import pytest
 import torch
 from lightning.pytorch.callbacks import EMAWeightAveraging, ModelCheckpoint
 from lightning.pytorch.loggers import CSVLogger
+from runs.opening import open_run
 from runs.small_runs import (
     assert_same,
     assert_same_trajectories,
@@ -24,7 +25,6 @@ from torch.utils.data import DataLoader, TensorDataset
 import neural_coherence as nc
 from neural_coherence._errors import CoherenceError
 from neural_coherence._export.writing import write_checkpoint
-from neural_coherence._readers.runs import open_run
 
 pytestmark = pytest.mark.filterwarnings("ignore:::lightning")
 

@@ -4,17 +4,17 @@ import pytest
 import timm
 import torch
 import torchvision
+from runs.opening import open_run
 from runs.small_runs import assert_same, network, save_networks
 
 from neural_coherence._errors import CoherenceError
-from neural_coherence._readers.runs import open_run
 
 
 def test_a_timm_model_takes_its_head_and_channels_from_the_weights(tmp_path):
     trained = timm.create_model("test_resnet", num_classes=7, in_chans=1)
     torch.save({f"model.{key}": value for key, value in trained.state_dict().items()}, tmp_path / "1.pt")
     run = open_run(tmp_path)
-    model = run.build_model("timm:test_resnet").model
+    model = run.model("timm:test_resnet").model
     assert_same(run.read(run.checkpoints[0], model), trained.state_dict())
     assert model.pretrained_cfg["input_size"][0] == len(model.pretrained_cfg["mean"]) == 1
 
@@ -23,7 +23,7 @@ def test_a_torchvision_model_gets_its_head_and_its_recipe(tmp_path):
     trained = torchvision.models.squeezenet1_1(num_classes=7)
     torch.save(trained.state_dict(), tmp_path / "1.pt")
     run = open_run(tmp_path)
-    model = run.build_model("torchvision:squeezenet1_1").model
+    model = run.model("torchvision:squeezenet1_1").model
     assert_same(run.read(run.checkpoints[0], model), trained.state_dict())
     assert model.pretrained_cfg == {
         "input_size": (3, 224, 224),
@@ -43,7 +43,7 @@ def test_a_factory_file_imports_its_neighbours_and_leaves_the_generator_alone(tm
         "def forward(model, batch): return model[0](batch)\n"
     )
     run, state = open_run(tmp_path), torch.get_rng_state()
-    built = run.build_model(f"{tmp_path}/net.py:network")
+    built = run.model(f"{tmp_path}/net.py:network")
     assert torch.equal(torch.get_rng_state(), state)
     assert_same(built.model.state_dict(), network().state_dict())
     assert built.forward(built.model, built.preprocess(torch.zeros(2, 4))).shape == (2, 8)
@@ -67,4 +67,4 @@ def test_a_model_that_cannot_be_built(tmp_path, spec, message):
     save_networks(tmp_path, ["1.pt"])
     (tmp_path / "net.py").write_text("def number(): return 1\ndef broken(): return 1 / 0\n")
     with pytest.raises(CoherenceError, match=message):
-        open_run(tmp_path).build_model(spec and spec.format(tmp_path))
+        open_run(tmp_path).model(spec and spec.format(tmp_path))

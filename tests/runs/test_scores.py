@@ -1,11 +1,11 @@
 """The source score: which logged number it is, and the user's own table."""
 
 import pytest
+from runs.opening import open_run
 from runs.small_runs import save_networks, scores
 
+from neural_coherence._checkpoints.metric_names import direction, is_accuracy
 from neural_coherence._errors import CoherenceError
-from neural_coherence._readers.runs import open_run
-from neural_coherence._readers.runs.metric_names import direction, is_accuracy
 
 NAMES = ["net_1000.pt", "net_2000.pt", "net_3000.pt"]
 

@@ -7,10 +7,10 @@ import peft
 import pytest
 import torch
 import transformers as hf
+from runs.opening import open_run
 from runs.small_runs import scores
 
 from neural_coherence._errors import CoherenceError
-from neural_coherence._readers.runs import open_run
 
 ROWS = [{"input_ids": [1 + n, 2, 3], "labels": n % 2} for n in range(4)]
 LOGGED = {2: 0.2, 4: 0.8, 6: 0.4, 8: 0.6}

@@ -28,7 +28,7 @@ from training.trainings import (
 )
 
 import neural_coherence as nc
-from neural_coherence._measure import ranks
+from neural_coherence._training import ranks
 
 OPTIONS = {"method": "source-val", "patience": 2, "keep": 2, "restore": True}
 

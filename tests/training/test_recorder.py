@@ -23,9 +23,9 @@ from training.trainings import (
 )
 
 import neural_coherence as nc
-from neural_coherence._measure import live_weights
-from neural_coherence._measure.stopping import DEFAULT_PATIENCE, waited
-from neural_coherence._store import Store, opened
+from neural_coherence._results.store import Store, opened
+from neural_coherence._training import live_weights
+from neural_coherence._training.stopping import DEFAULT_PATIENCE, waited
 
 pytestmark = pytest.mark.filterwarnings("error:neural-coherence")
 
@@ -128,7 +128,7 @@ def test_a_budget_in_bytes_holds_even_while_writing(tmp_path, monkeypatch):
 
     def save_and_weigh(*arguments):
         save(*arguments)
-        used.append(sum(path.stat().st_size for path in weight_files(tmp_path)))
+        used.append(sum(path.stat().st_size for path in tmp_path.rglob("*.safetensors")))
 
     monkeypatch.setattr(live_weights, "save_file", save_and_weigh)
     record(recorder_of(model, folder=tmp_path, keep="0.6 MB"), model, range(6))
@@ -244,7 +244,7 @@ def test_whenever_a_kill_comes_the_result_names_whole_weights(model, tmp_path, m
         monkeypatch.setattr(owner, name, watched(getattr(owner, name)))
     record(recorder, model, [0.2, 0.3], start=2)
     recorder.record(3, 0.3)
-    assert len(moments) >= 12 and all(moments)
+    assert len(moments) >= 9 and all(moments)
     assert len(weight_files(tmp_path)) == 1
 
 

@@ -68,7 +68,7 @@ def kept_steps(run):
 
 
 def _validated(seen, step, model, kill_at):
-    """Notes the weights that validation saw, and returns its score."""
+    """NoteLog the weights that validation saw, and returns its score."""
     if step == kill_at:
         os.kill(os.getpid(), signal.SIGKILL)
     seen[step] = weights_of(model)

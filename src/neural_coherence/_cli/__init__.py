@@ -15,7 +15,9 @@ app = App(
     name="ncoh",
     help="Pick the checkpoint to ship from a few unlabeled examples of the data it will meet.",
     version=lambda: import_module("importlib.metadata").version("neural-coherence"),  # slow to import
-    default_parameter=Parameter(negative=(), show_default=lambda value: str(value) if value else None),
+    default_parameter=Parameter(
+        negative=(), consume_multiple=True, show_default=lambda value: str(value) if value else None
+    ),
     result_action="return_value",
 )
 app.command(select.select)

@@ -6,8 +6,8 @@ from neural_coherence._cli.answer import Answer
 from neural_coherence._cli.options import Measuring, progress_bar
 from neural_coherence._cli.report import Reporting
 from neural_coherence._errors import UndefinedRuleError
-from neural_coherence._methods import RULES
-from neural_coherence._selection import select_checkpoint
+from neural_coherence._rules.checkpoints import RULES
+from neural_coherence._rules.checkpoints.selection import select_checkpoint
 
 
 def demo(*, seed: int = 0, epochs: int = 20, report: Path | None = None) -> None:

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from neural_coherence._errors import require
-from neural_coherence._measure.recorder import Recorder
-from neural_coherence._trajectories import Trajectories
+from neural_coherence._results.trajectories import Trajectories
+from neural_coherence._training.recorder import Recorder
 
 SHOWN, HELD_OUT, BATCH = 5, 1000, 64
 

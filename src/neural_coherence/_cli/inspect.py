@@ -3,12 +3,10 @@
 import json
 import sys
 from contextlib import redirect_stdout
-from typing import Annotated, Any
+from typing import Any
 
-from cyclopts import Parameter
-
-from neural_coherence._cli.options import Measuring
-from neural_coherence._display.text import as_text, one_line
+from neural_coherence._cli.options import AsJson, Measuring
+from neural_coherence._display.text import as_text, first_of, one_line
 
 SHOWN_LAYERS = 6
 
@@ -17,29 +15,24 @@ def inspect(
     run: str,
     /,
     *,
-    as_json: Annotated[bool, Parameter(name="--json")] = False,
-    options: Measuring = Measuring(),  # noqa: B008 (frozen)
+    as_json: AsJson = False,
+    options: Measuring = Measuring(),
 ) -> None:
     """Show what is found in a run, and what is skipped and why, without measuring it.
 
     Args:
         run: A run's folder, or hf://org/name.
-        as_json: Print one JSON object.
     """
-    from neural_coherence._measure.overview import overview
-    from neural_coherence._readers.runs import open_run
+    from neural_coherence._sweep.overview import overview
 
     with redirect_stdout(sys.stderr):
-        found = overview(
-            open_run(run, scores=options.scores, **options.reading()), options.model, options.recording()
-        )
+        found = overview(options.sweep(run, needs_examples=False))
     print(json.dumps(found) if as_json else _as_text(found))
 
 
 def _as_text(found: dict[str, Any]) -> str:
     direction = "higher" if found["higher_is_better"] else "lower"
     layers = found["layers"] or []
-    more = ", ... (--json lists all)" * (len(layers) > SHOWN_LAYERS)
     rows = [
         ("Trainer", found["trainer"]),
         ("Weights", found["weights"]),
@@ -48,7 +41,7 @@ def _as_text(found: dict[str, Any]) -> str:
             f"{found['metric']}, {direction} is better" if found["metric"] else "none in the run's files",
         ),
         ("Model", found["model"]),
-        ("Layers", f"{len(layers)}: {', '.join(layers[:SHOWN_LAYERS])}{more}" if layers else ""),
+        ("Layers", f"{len(layers)}: {first_of(layers, SHOWN_LAYERS)}" if layers else ""),
         *(("Note", note) for note in found["notes"]),
         *(("Skipped", f"{one['path']}: {one['reason']}") for one in found["skipped"]),
         *(("Problem", problem) for problem in found["problems"]),

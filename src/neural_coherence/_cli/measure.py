@@ -7,7 +7,7 @@ from cyclopts import Parameter
 
 from neural_coherence._cli.options import Measuring
 from neural_coherence._display.text import as_text, one_line
-from neural_coherence._store import Store
+from neural_coherence._results.store import Store
 
 
 def measure(
@@ -15,7 +15,7 @@ def measure(
     /,
     *,
     out: Annotated[Path | None, Parameter(alias="-o")] = None,
-    options: Measuring = Measuring(),  # noqa: B008 (frozen)
+    options: Measuring = Measuring(),
 ) -> None:
     """Measure a run's checkpoints and store the result, for `ncoh select` to read anywhere.
 
@@ -26,7 +26,7 @@ def measure(
         out: The result's file. By default the run's name with .ncoh, in the current folder.
     """
     out = out or Path(f"{Path(run).resolve().name}.ncoh")
-    measured = options.sweep(run, Store(out))
+    measured = options.measure(run, Store(out))
     header = measured.header
     print(one_line(f"Stored {len(measured)} checkpoints x {len(measured.layers)} layers in {out}"))
     lines = {"Note": header.notes, "Skipped": header.skipped, "Left out": header.left_out}

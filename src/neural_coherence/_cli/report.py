@@ -12,9 +12,10 @@ from neural_coherence._cli.answer import Answer
 from neural_coherence._cli.options import Measuring
 from neural_coherence._cli.results import Method, is_stored, result_of
 from neural_coherence._errors import CoherenceError
-from neural_coherence._methods.rule import Head
 from neural_coherence._report import destination
-from neural_coherence._selection import check_choices, select_checkpoint
+from neural_coherence._rules.checkpoints import RULES
+from neural_coherence._rules.checkpoints.selection import select_checkpoint
+from neural_coherence._rules.rule import Head, rule_named
 
 ShowExamples = Annotated[
     bool, Parameter(help="Put the target examples in the report, as the model saw them. They may be private.")
@@ -60,7 +61,7 @@ def report(
     head: Head = "reuse",
     store: Path | None = None,
     show_examples: ShowExamples = False,
-    options: Measuring = Measuring(),  # noqa: B008 (frozen)
+    options: Measuring = Measuring(),
 ) -> None:
     """Write one offline page that shows which checkpoint to ship, and why.
 
@@ -70,7 +71,7 @@ def report(
         head: Whether the model ships with its own head, or a new one is trained on its features.
         store: Keep the measurements in this file.
     """
-    check_choices(method, head)
+    rule_named(method, RULES, head)
     default = Path(f"{Path(run).resolve().name.removesuffix('.ncoh')}.html")
     reporting = Reporting(report=out or default, show_examples=show_examples)
     reporting.check(is_stored(run, options))
@@ -84,11 +85,5 @@ def report(
 
 def _examples(options: Measuring) -> dict[str, Any]:
     """The arguments of `nc.report` that show the examples as these options measure them."""
-    recording = options.recording()
-    return {
-        "examples": recording["targets"],
-        "model": options.model,
-        "scores": options.scores,
-        **options.reading(),
-        **{name: recording[name] for name in ("image_size", "mean", "std", "text_column")},
-    }
+    names = ("model", "trust_pickle", "image_size", "mean", "std", "text_column")
+    return {"examples": options.targets(), **{name: getattr(options, name) for name in names}}

@@ -9,10 +9,10 @@ from xxhash import xxh3_64_hexdigest
 
 from neural_coherence._cli.options import Measuring
 from neural_coherence._errors import CoherenceError
-from neural_coherence._methods import RULES
-from neural_coherence._methods.rule import Head
-from neural_coherence._store import Cache, Store
-from neural_coherence._trajectories import Trajectories, load
+from neural_coherence._results.store import Cache, Store
+from neural_coherence._results.trajectories import Trajectories, load
+from neural_coherence._rules.checkpoints import RULES
+from neural_coherence._rules.rule import Head
 
 Method = Annotated[str, Parameter(help=f"The rule: {', '.join(RULES)}.")]
 
@@ -28,9 +28,7 @@ def result_of(
     if is_stored(run, options):
         return _stored(Path(run), options)
     # A file that the user keeps should serve every rule; the cache need only serve this one.
-    measured = options.sweep(
-        run, Store(store) if store else _cache_of(run), only_for=None if store else only_for, head=head
-    )
+    measured = options.measure(run, store_for(run, store), None if store else only_for, head)
     return measured, measured.targets
 
 
@@ -44,7 +42,9 @@ def _stored(path: Path, options: Measuring) -> tuple[Trajectories, tuple[str, ..
     return measured, options.target or measured.targets
 
 
-def _cache_of(run: str) -> Cache:
-    """One file a run, away from its folder, which may be read-only or in a trainer's hands."""
+def store_for(run: str, named: Path | None) -> Store:
+    """Unless `named`, a cache. It lies away from the run's folder, which may be read-only."""
+    if named:
+        return Store(named)
     place = Path(run).resolve() if Path(run).exists() else run
     return Cache(user_cache_path("neural-coherence") / f"{xxh3_64_hexdigest(ascii(place).encode())}.ncoh")

@@ -3,18 +3,16 @@
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
-from typing import Annotated
-
-from cyclopts import Parameter
 
 from neural_coherence._cli.answer import Answer
-from neural_coherence._cli.options import Measuring
+from neural_coherence._cli.options import AsJson, Measuring
 from neural_coherence._cli.report import Reporting
 from neural_coherence._cli.results import Method, is_stored, result_of
-from neural_coherence._display.files import check_writable
 from neural_coherence._errors import CoherenceError
-from neural_coherence._methods.rule import Head
-from neural_coherence._selection import check_choices, select_checkpoint
+from neural_coherence._files import check_writable
+from neural_coherence._rules.checkpoints import RULES
+from neural_coherence._rules.checkpoints.selection import select_checkpoint
+from neural_coherence._rules.rule import Head, rule_named
 
 
 def select(
@@ -26,9 +24,9 @@ def select(
     average: Path | None = None,
     top: int | None = None,
     store: Path | None = None,
-    as_json: Annotated[bool, Parameter(name="--json")] = False,
-    reporting: Reporting = Reporting(),  # noqa: B008 (frozen)
-    options: Measuring = Measuring(),  # noqa: B008 (frozen)
+    as_json: AsJson = False,
+    reporting: Reporting = Reporting(),
+    options: Measuring = Measuring(),
 ) -> None:
     """Say which checkpoint to ship.
 
@@ -38,9 +36,8 @@ def select(
         average: Also write the mean of the best checkpoints here, in the run's own format.
         top: How many checkpoints to average.
         store: Measure for every rule, and keep the result in this file.
-        as_json: Print one JSON object.
     """
-    check_choices(method, head)
+    rule_named(method, RULES, head)
     if average is not None:
         check_writable(average, replace=False)
     if top is not None and (average is None or top < 1):

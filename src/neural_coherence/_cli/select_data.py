@@ -9,13 +9,11 @@ from typing import Annotated, Any, Literal
 from cyclopts import Parameter
 
 from neural_coherence._cli.answer import Answer
-from neural_coherence._cli.options import Measuring, Several
+from neural_coherence._cli.options import Absent, AsJson, Measuring
 from neural_coherence._cli.report import Reporting
-from neural_coherence._datasets.rules import RULES
 from neural_coherence._errors import CoherenceError
-from neural_coherence._readers.scripts import imported
-
-Absent = Parameter(parse=False)
+from neural_coherence._models.scripts import imported
+from neural_coherence._rules.datasets import DATASET_RULES
 
 
 @Parameter(name="*", group="Measuring")
@@ -35,11 +33,11 @@ class Comparing(Measuring):
 def select_data(
     *candidates: str,
     train: str | None = None,
-    trained: Annotated[tuple[str, ...], Several] = (),
-    method: Annotated[str, Parameter(help=f"The rule: {', '.join(RULES)}.")] = "auto",
+    trained: tuple[str, ...] = (),
+    method: Annotated[str, Parameter(help=f"The rule: {', '.join(DATASET_RULES)}.")] = "auto",
     store: Path | None = None,
-    as_json: Annotated[bool, Parameter(name="--json")] = False,
-    reporting: Reporting = Reporting(),  # noqa: B008 (frozen)
+    as_json: AsJson = False,
+    reporting: Reporting = Reporting(),
     options: Comparing = Comparing(),
 ) -> None:
     """Say which dataset to pre-train on.
@@ -49,7 +47,6 @@ def select_data(
         train: FILE.py:function, which takes a mixture's weights by name and returns a briefly trained model.
         trained: Instead of --train, NAME=CHECKPOINT for each candidate. Name a mixture as a:0.25+b:0.75.
         store: Keep each training's measurements in this folder, so that a search resumes.
-        as_json: Print one JSON object.
     """
     if (train is None) == (not trained):
         raise CoherenceError("Pass either --train FILE.py:function or --trained NAME=CHECKPOINT ...")
@@ -57,8 +54,20 @@ def select_data(
         raise CoherenceError("Pass --target: a few examples of the data that the model will meet.")
     reporting.check()
     examples = _named(candidates, "a candidate")
-    given = {key: value for key, value in options.recording().items() if key != "source"}
-    given.update(model=options.model, device=options.device, trust_pickle=options.trust_pickle, store=store)
+    names = (
+        "model",
+        "device",
+        "trust_pickle",
+        "include",
+        "exclude",
+        "image_size",
+        "mean",
+        "std",
+        "text_column",
+    )
+    given = {name: getattr(options, name) for name in (*names, "max_source", "batch_size")}
+    given.update(targets=options.targets(), store=store)
+
     from neural_coherence._datasets.search import DatasetSearch
 
     with redirect_stdout(sys.stderr), ExitStack() as stack:  # a training's prints are not the result

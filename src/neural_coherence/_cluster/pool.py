@@ -6,7 +6,7 @@ which waits forever once its node is lost and the other workers fill the rest. S
 
 import pickle
 import sys
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -16,7 +16,7 @@ from neural_coherence._errors import CoherenceError, require
 
 State = TypeVar("State")
 Result = TypeVar("Result")
-Job = Callable[[State, Iterator[Any]], Iterator[Result]]
+Job = Callable[[State, Any], Result]
 
 ATTEMPTS = 3
 PATIENCE_SECONDS = 30.0  # without any worker, between two lines that say so

@@ -45,5 +45,4 @@ class Worker:
     def run(self, job: bytes, item: object) -> bytes:
         """In bytes, since Ray's own arrays end with its session."""
         self.ready()  # what that raises is then this item's error
-        (result,) = self._unpack(job)(self._state, iter([item]))
-        return pickle.dumps(result)
+        return pickle.dumps(self._unpack(job)(self._state, item))

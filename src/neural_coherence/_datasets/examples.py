@@ -11,22 +11,20 @@ from PIL.Image import Image
 from torch import Tensor, nn
 
 from neural_coherence._errors import CoherenceError
-from neural_coherence._measure.calling import describe
-from neural_coherence._measure.fingerprint import digest
-from neural_coherence._measure.inputs import MAX_TARGET, role_of
-from neural_coherence._readers.examples import Examples, Preprocessing, read_examples
-from neural_coherence._readers.examples.gathered import gathered, sample_stream
-from neural_coherence._trajectories import TARGET
+from neural_coherence._examples import Examples, Preprocessing, read_examples
+from neural_coherence._examples.batches import describe
+from neural_coherence._examples.gathered import gathered, sample_stream
+from neural_coherence._examples.sets import MAX_TARGET, role_of
+from neural_coherence._results.stamps import digest
 
 
-class ExampleSets:
+class CandidateExamples:
     """Keeps the examples as they were given, since each model may prepare them in its own way."""
 
     def __init__(
         self,
         candidates: Mapping[str, object],
-        target: object,
-        targets: Mapping[str, object] | None,
+        targets: Mapping[str, object],
         max_source: int,
         text_column: str | None,
     ) -> None:
@@ -34,10 +32,8 @@ class ExampleSets:
             raise CoherenceError('candidates must map names to examples, as in {"a": images, "b": "data/b"}.')
         if len(candidates) < 2:
             raise CoherenceError(f"Too few candidates to choose from: {len(candidates)}, and 2 are needed.")
-        if (target is None) == (not targets):
-            raise CoherenceError("Pass the target examples as target=, or several by name as targets=.")
         self.candidates = {name: _repeatable(candidates[name]) for name in sorted(candidates)}
-        self.targets = {str(name): _repeatable(one) for name, one in (targets or {TARGET: target}).items()}
+        self.targets = {name: _repeatable(one) for name, one in targets.items()}
 
         # There is no model yet to say how raw examples are prepared, so their checksums stand in.
         unprepared = Preprocessing(nn.Identity(), preprocess=_checksum, text_column=text_column)
@@ -55,7 +51,7 @@ class ExampleSets:
         self._classes = {role: one.classes for role, one in read.items()}
         self._max_source, self._text_column = max_source, text_column
 
-    def portable(self) -> "ExampleSets":
+    def portable(self) -> "CandidateExamples":
         """A copy for another machine: the examples that are measured, without their files and datasets."""
         twin, column = copy.copy(self), self._text_column
         twin.candidates = {

@@ -7,8 +7,8 @@ from typing import Any, Protocol
 import numpy as np
 from torch.utils.data import Dataset
 
-from neural_coherence._datasets.mixtures import Mixture
 from neural_coherence._errors import CoherenceError
+from neural_coherence._rules.datasets.mixtures import Mixture
 
 
 class Indexable(Protocol):
@@ -27,6 +27,12 @@ class MixedDataset(Dataset[Any]):
         length: By default that of the largest dataset, so that every mixture trains equally long.
         classes: Each dataset's number of classes, if they do not share their labels. The labels of
             `(input, label)` items are then shifted apart, in the same way for every mixture.
+
+    Raises:
+        CoherenceError: A dataset of the mixture is missing or empty, or a weight is negative.
+
+    Example:
+        >>> loader = DataLoader(nc.MixedDataset(candidates, {"photos": 0.25, "sketches": 0.75}), 64)
     """
 
     def __init__(

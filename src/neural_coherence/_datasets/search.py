@@ -1,27 +1,27 @@
 """From a way to train and a few target examples to a ranking of datasets."""
 
-import inspect
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from os import PathLike
 from pathlib import Path
 from typing import Any, overload
 
 import torch
 
-from neural_coherence._cluster import check_cluster_options
-from neural_coherence._datasets.evidence import TargetEvidence
-from neural_coherence._datasets.examples import ExampleSets
-from neural_coherence._datasets.job import Job
-from neural_coherence._datasets.mixtures import Mixture
-from neural_coherence._datasets.rules import RULES, Rule
-from neural_coherence._datasets.selection import DatasetSelection
+from neural_coherence._cluster.session import check_cluster_options
+from neural_coherence._datasets.examples import CandidateExamples
+from neural_coherence._datasets.runner import TrialRunner
 from neural_coherence._datasets.trainers import Models, Train, Trained, Training
-from neural_coherence._datasets.trials import Trials
+from neural_coherence._datasets.trials import TrialCache
 from neural_coherence._display.text import one_line
 from neural_coherence._errors import CoherenceError
-from neural_coherence._measure.meter import Meter
-from neural_coherence._readers.examples import Preprocessing
+from neural_coherence._examples.sets import named_targets
+from neural_coherence._rules.choice import Candidate
+from neural_coherence._rules.datasets import DATASET_RULES
+from neural_coherence._rules.datasets.evidence import DatasetEvidence
+from neural_coherence._rules.datasets.mixtures import Mixture
+from neural_coherence._rules.datasets.selection import DatasetSelection
+from neural_coherence._rules.rule import rule_named
+from neural_coherence._settings import AnyPath, ProbeSettings, RunSettings
 
 Named = Mapping[str, object]
 
@@ -39,7 +39,17 @@ def select_dataset(
 ) -> DatasetSelection | dict[str, DatasetSelection]:
     """Say which candidate dataset to pre-train on, from a few unlabeled `target` examples.
 
-    With `targets=`, the result is a dict of picks by name. See `DatasetSearch` for the arguments.
+    Args:
+        method: The rule: "auto", "nearest", "paper" or "pearson". The rest is as for `DatasetSearch`.
+
+    Returns:
+        The pick or, with `targets=`, a dict of picks by name.
+
+    Raises:
+        CoherenceError: The examples cannot be used, or fewer than two trainings succeed.
+
+    Example:
+        >>> nc.select_dataset(train, {"photos": photos, "sketches": sketches}, target=five_images).name
     """
     search = DatasetSearch(train, candidates, **options)
     picks = {name: search.select(method, target=name) for name in search.targets}
@@ -64,10 +74,16 @@ class DatasetSearch:
         store: A folder that keeps each training's measurements, so that a search resumes. It notices
             other examples or settings, but not another `train`.
         log: Gets the number of trainings before the first, then a line for each. None for silence.
-        ray: Run the trainings side by side on a Ray cluster, as for `measure`. Then `device` says whether
-            each gets a GPU.
+        ray: Run the trainings side by side on a Ray cluster. Then `device` says whether each gets a GPU.
         model: For checkpoint paths, as for `measure`; so are `device` and `trust_pickle`.
-        **options: Those of `measure` that concern the forward pass, such as `include` and `preprocess`.
+        **options: The fields of `ProbeSettings`, such as `include` and `preprocess`.
+
+    Raises:
+        CoherenceError: The examples or the options cannot be used. Nothing has been trained by then.
+
+    Example:
+        >>> search = nc.DatasetSearch(train, candidates, targets={"night": night, "rain": rain})
+        >>> search.select("paper", target="rain").name
     """
 
     def __init__(
@@ -77,7 +93,7 @@ class DatasetSearch:
         *,
         target: object = None,
         targets: Named | None = None,
-        store: str | PathLike[str] | None = None,
+        store: AnyPath | None = None,
         log: Callable[[str], None] | None = _to_stderr,
         ray: bool | str = False,
         model: str | None = None,
@@ -86,10 +102,15 @@ class DatasetSearch:
         max_source: int = 64,
         **options: Any,
     ) -> None:
-        _check_options(options, max_source)
+        probing = ProbeSettings.of(options | {"max_source": max_source})
+        reading = RunSettings(
+            ray=ray, device=None if device is None else str(device), trust_pickle=trust_pickle
+        )
         if ray:
             check_cluster_options(ray, device)
-        examples = ExampleSets(candidates, target, targets, max_source, options.get("text_column"))
+        examples = CandidateExamples(
+            candidates, named_targets(target, targets), max_source, probing.text_column
+        )
         trainer: Training | Trained
         if isinstance(train, Mapping):
             if store is not None:
@@ -98,67 +119,47 @@ class DatasetSearch:
                 raise CoherenceError(
                     "Ray runs trainings, and these models are trained already. Leave it out."
                 )
-            trainer = Trained(train, examples.candidates, model, device, trust_pickle)
+            trainer = Trained(train, examples.candidates, model, reading)
         elif model is not None or (device is not None and not ray):
             raise CoherenceError("model and device are for checkpoints. A training function sets its own.")
         else:
             trainer = Training(train)
         self.targets = tuple(examples.targets)
+        self._names, self._trains = list(examples.candidates), isinstance(trainer, Training)
         self._log, self._announced = log or (lambda line: None), set[str]()
         folder = None if store is None else Path(store).expanduser()
-        job = Job(trainer, examples, options | {"max_source": max_source})
-        self._trials = Trials(job, folder, self._log, ray, device)
+        self._trials = TrialCache(TrialRunner(trainer, examples, probing), folder, self._log, reading)
 
     def trainings(self, method: str = "auto") -> int:
         """How many trainings this rule takes for all the targets, at most, counting stored ones."""
-        rule, count = _rule(method), len(self._trials.examples.candidates)
-        return (
-            0
-            if isinstance(self._trials.trainer, Trained)
-            else count + rule.mixtures(count, len(self.targets))
-        )
+        mixtures = rule_named(method, DATASET_RULES).mixtures(len(self._names), len(self.targets))
+        return (len(self._names) + mixtures) * self._trains
 
     def select(
         self, method: str = "auto", *, target: str | None = None, examples: Sequence[int] | None = None
     ) -> DatasetSelection:
         """Rank the candidates for one target. `examples` are some of its, as for `Trajectories.subset`."""
-        rule = _rule(method)
+        rule = rule_named(method, DATASET_RULES)
         if target not in self.targets and (target is not None or len(self.targets) > 1):
             raise CoherenceError(f"target must be one of {', '.join(self.targets)}, not {target!r}.")
-        self._announce(method)
-        try:
-            evidence = TargetEvidence(self._trials, self._usable(), target or self.targets[0], examples)
-            ranking, pairs = rule.rank(evidence)
-        finally:
-            self._trials.release()
-        return DatasetSelection(method, tuple(ranking), pairs, evidence)
-
-    def _usable(self) -> list[str]:
-        """The candidates whose own trainings succeed."""
-        trials = self._trials
-        names = list(map(str, trials.attempt([Mixture.pure(name) for name in trials.examples.candidates])))
-        if len(names) < 2:
-            reasons = "".join(f"\n  left out {mixture}: {why}" for mixture, why in trials.failed.items())
-            raise CoherenceError(f"Too few usable candidates: {len(names)}, and a choice needs 2.{reasons}")
-        return names
-
-    def _announce(self, method: str) -> None:
         if method not in self._announced and (count := self.trainings(method)):
             bound = "at most " if len(self.targets) > 1 and count > self.trainings() else ""
             self._log(f"The rule {method} takes {bound}{count} trainings.")
         self._announced.add(method)
+        try:
+            evidence = DatasetEvidence(self._trials, self._usable(), target or self.targets[0], examples)
+            return DatasetSelection(
+                method, list(map(Candidate, evidence.names)), rule.judge(evidence, "new"), evidence
+            )
+        finally:
+            self._trials.release()
 
-
-def _rule(method: str) -> Rule:
-    if method not in RULES:
-        raise CoherenceError(f"There is no method {method!r}. Choose from: {', '.join(RULES)}.")
-    return RULES[method]
-
-
-def _check_options(options: Mapping[str, Any], max_source: int) -> None:
-    """`Meter` would say so too, but only after the first training."""
-    known = {name for one in (Meter, Preprocessing) for name in inspect.getfullargspec(one).kwonlyargs}
-    if unknown := sorted(options.keys() - (known - {"source"})):
-        raise CoherenceError(f"There is no option {unknown[0]!r}. See the docstring of DatasetSearch.")
-    if not (isinstance(max_source, int) and max_source >= 2):
-        raise CoherenceError(f"max_source must be an integer of at least 2, not {max_source!r}.")
+    def _usable(self) -> list[str]:
+        """The candidates whose own trainings succeed."""
+        names = list(map(str, self._trials.attempt(list(map(Mixture.pure, self._names)))))
+        if len(names) < 2:
+            reasons = "".join(
+                f"\n  left out {mixture}: {why}" for mixture, why in self._trials.failed.items()
+            )
+            raise CoherenceError(f"Too few usable candidates: {len(names)}, and a choice needs 2.{reasons}")
+        return names

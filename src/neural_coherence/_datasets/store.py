@@ -2,28 +2,34 @@
 
 import inspect
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Any
 
+import numpy as np
 import torch
 import xxhash
 from torch import nn
 
-from neural_coherence._datasets.examples import ExampleSets
-from neural_coherence._datasets.mixtures import Mixture
+from neural_coherence._datasets.examples import CandidateExamples
 from neural_coherence._errors import CoherenceError, StoreError
-from neural_coherence._measure.fingerprint import digest, weights_digest
-from neural_coherence._readers.examples import Preprocessing, read_examples
-from neural_coherence._trajectories import Trajectories, load
+from neural_coherence._examples import Preprocessing, read_examples
+from neural_coherence._models.weights import weights_digest
+from neural_coherence._results.domain import Domain
+from neural_coherence._results.entries import Header
+from neural_coherence._results.stamps import digest
+from neural_coherence._results.trajectories import Trajectories, load
+from neural_coherence._rules.datasets.evidence import Trial
+from neural_coherence._rules.datasets.mixtures import Mixture
+from neural_coherence._settings import ProbeSettings
 
 
 class TrialStore:
     """A trial's name changes with the examples and with how they are measured."""
 
-    def __init__(self, folder: Path, examples: ExampleSets, options: Mapping[str, Any]) -> None:
+    def __init__(self, folder: Path, examples: CandidateExamples, settings: ProbeSettings) -> None:
         try:
             folder.mkdir(parents=True, exist_ok=True)
             TemporaryFile(dir=folder).close()
@@ -31,31 +37,41 @@ class TrialStore:
             raise StoreError(
                 f"Cannot write to the folder {folder}: {error.strerror}. Choose another."
             ) from error
-        deciding = {k: v for k, v in sorted(options.items()) if k != "batch_size" and v is not None}
-        described = {name: _described(name, value, examples, options) for name, value in deciding.items()}
-        self._folder, self._setup = folder, digest(examples.digest, described)
-        self._first_setup = _in_format_1(examples, deciding)
+        deciding = {name: value for name, value in sorted(vars(settings).items()) if value is not None}
+        deciding = {name: deciding[name] for name in deciding if name not in ("batch_size", "check_setup")}
+        described = {name: _described(name, value, examples, settings) for name, value in deciding.items()}
+        self._folder = folder
+        self._setups = digest(examples.digest, described), *_in_format_1(examples, deciding)
 
-    def find(self, mixture: Mixture) -> Trajectories | None:
-        for setup in filter(None, (self._setup, self._first_setup)):
+    def find(self, mixture: Mixture) -> Trial | None:
+        for setup in self._setups:
             with suppress(StoreError):
-                return load(self._path(mixture, setup))
+                stored = load(self._path(mixture, setup))
+                sets: dict[str, dict[str, Domain]] = {"target": {}, "candidate": {}}
+                for key, domain in stored.target_domains.items():
+                    sets[key.partition(":")[0]][key.partition(":")[2]] = domain
+                return Trial(stored.layers, stored.header.notes, *sets.values())
         return None
 
-    def keep(self, mixture: Mixture, trial: Trajectories) -> None:
-        path = self._path(mixture, self._setup)
+    def keep(self, mixture: Mixture, trial: Trial) -> None:
+        """As a result of one checkpoint, with the candidates among its targets."""
+        domains = {f"target:{name}": one for name, one in trial.targets.items()}
+        domains |= {f"candidate:{name}": one for name, one in trial.candidates.items()}
+        source = next(iter(trial.candidates.values()))
+        header = Header(trial.layers, source.info, {}, notes=trial.notes)
+        path = self._path(mixture, self._setups[0])
         path.unlink(missing_ok=True)  # cut short while it was written, or `find` would have had it
-        trial.save(path)
+        Trajectories(np.zeros(1, int), (None,), None, source, domains, header, (None,), (None,)).save(path)
 
     def _path(self, mixture: Mixture, setup: str) -> Path:
         readable = re.sub(r"[^\w.+-]", "-", str(mixture), flags=re.ASCII)[:80]
         return self._folder / f"{readable}.{digest(setup, mixture.shares)[:16]}.ncoh"
 
 
-def _described(name: str, value: Any, examples: ExampleSets, options: Mapping[str, Any]) -> object:
+def _described(name: str, value: Any, examples: CandidateExamples, settings: ProbeSettings) -> object:
     """`preprocess` is known by what it makes of the targets. `forward` needs a model, so by its text."""
     if name == "preprocess":
-        prepare = Preprocessing(nn.Identity(), preprocess=value, text_column=options.get("text_column"))
+        prepare = Preprocessing(nn.Identity(), preprocess=value, text_column=settings.text_column)
         with suppress(CoherenceError):
             return [
                 read_examples(one, prepare, role="target", limit=8).digest
@@ -66,17 +82,18 @@ def _described(name: str, value: Any, examples: ExampleSets, options: Mapping[st
     return repr(value)
 
 
-def _in_format_1(examples: ExampleSets, options: Mapping[str, Any]) -> str | None:
-    """What format 1 named these settings. It named a function by its bytecode, which proves too little."""
+def _in_format_1(examples: CandidateExamples, options: Mapping[str, Any]) -> Iterator[str]:
+    """What format 1 may have named these settings, unless one is a function, which it knew by bytecode."""
 
     def plain(value: object) -> object:
         return [plain(one) for one in value] if isinstance(value, list | tuple) else repr(value)
 
-    if any(map(callable, options.values())):
-        return None
     identity = [plain(("Identity.forward", _torch_in_format_1(), None)), None]
-    model: object = [plain(list(options.items())), identity], [("", ("Identity", []))]
-    return digest(1, examples.digest, digest(model, weights_digest({})))
+    # It named only the options that were passed, and the command passed the empty patterns too.
+    for unsaid in ({"groups": 20}, {"groups": 20, "include": (), "exclude": ()}):
+        given = [(name, value) for name, value in options.items() if (name, value) not in unsaid.items()]
+        model: object = [plain(given), identity], [("", ("Identity", []))]
+        yield digest(1, examples.digest, digest(model, weights_digest({})))
 
 
 def _torch_in_format_1() -> str:

@@ -2,24 +2,24 @@
 
 import traceback
 from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import Any
 
-import torch
 from torch import nn
 
-from neural_coherence._datasets.mixtures import LINE, Mixture
+from neural_coherence._checkpoints import open_run
 from neural_coherence._errors import CheckpointError, CoherenceError
-from neural_coherence._measure.calling import unwrapped
-from neural_coherence._measure.loading import load_weights
-from neural_coherence._measure.models import borrowed
-from neural_coherence._readers.examples.read import seeded
-from neural_coherence._readers.runs import open_run
+from neural_coherence._models.by_name import BuiltModel
+from neural_coherence._models.calling import unwrapped
+from neural_coherence._models.placement import borrowed
+from neural_coherence._models.weights import load_weights
+from neural_coherence._rules.datasets.mixtures import LINE, Mixture
+from neural_coherence._settings import AnyPath, RunSettings
+from neural_coherence._surroundings import seeded
 
 Train = Callable[[dict[str, float]], nn.Module]
-Models = Mapping[str, nn.Module | str | PathLike[str]]
-Supplied = tuple[nn.Module, dict[str, Any]]  # a model, and the options of `Meter` that came with it
+Models = Mapping[str, nn.Module | AnyPath]
 
 
 class Training:
@@ -38,7 +38,7 @@ class Training:
     def shares(self, first: str, second: str) -> Sequence[float]:
         return LINE
 
-    def supply(self, mixture: Mixture) -> Supplied:
+    def supply(self, mixture: Mixture) -> BuiltModel:
         try:
             # The same start each time: a model depends on its mixture, not on what was trained before.
             with seeded():
@@ -52,7 +52,7 @@ class Training:
             raise CoherenceError(
                 f"train must return the trained torch.nn.Module, not {type(model).__name__}."
             )
-        return unwrapped(model), {}
+        return BuiltModel(unwrapped(model))
 
 
 class Trained:
@@ -61,15 +61,10 @@ class Trained:
     verb = "Measuring"
 
     def __init__(
-        self,
-        models: Models,
-        candidates: Collection[str],
-        spec: str | None,
-        device: str | torch.device | None,
-        trust_pickle: bool,
+        self, models: Models, candidates: Collection[str], spec: str | None, settings: RunSettings
     ) -> None:
         self._models = {Mixture.parse(name, candidates): model for name, model in models.items()}
-        self._spec, self._device, self._trust_pickle = spec, device, trust_pickle
+        self._spec, self._settings = spec, settings
         if len(self._models) < len(models):
             raise CoherenceError(f"Two of these name the same mixture: {', '.join(models)}.")
         for name in candidates:
@@ -87,16 +82,15 @@ class Trained:
         mixtures = (mixture.weights for mixture in self._models)
         return sorted(weights[first] for weights in mixtures if weights.keys() == {first, second})
 
-    def supply(self, mixture: Mixture) -> Supplied:
+    def supply(self, mixture: Mixture) -> BuiltModel:
         given = self._models[mixture]
         if isinstance(given, nn.Module):
-            return unwrapped(given), {}
+            return BuiltModel(unwrapped(given))
         try:
-            run = open_run([given], trust_pickle=self._trust_pickle, read_log=False)
+            saved = open_run([given], self._settings, read_log=False)
         except CoherenceError as error:  # an unusable file is the end of a run, but not of a search
             raise CheckpointError(" ".join(str(error).split())) from error
-        built = run.build_model(self._spec)
-        load_weights(built.model, run.read(run.checkpoints[0], built.model))
-        own = {"preprocess": built.preprocess, "forward": built.forward, "config_places": run.config_places}
-        with borrowed(built.model, self._device, is_users=False) as placed:
-            return placed, own
+        built = saved.model(self._spec)
+        load_weights(built.model, saved.read(saved.checkpoints[0], built.model))
+        with borrowed(built.model, self._settings.device, is_users=False):
+            return replace(built, description="")

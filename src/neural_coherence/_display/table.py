@@ -8,9 +8,9 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from neural_coherence._display.files import write_whole
-from neural_coherence._display.text import counted, html_table, one_line, starts_with
+from neural_coherence._display.text import counted, html_table, one_line
 from neural_coherence._errors import CoherenceError
+from neural_coherence._files import starts_with, write_whole
 
 SHOWN = 20
 FORMULA_SIGNS = ("=", "+", "-", "@")

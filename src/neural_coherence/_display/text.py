@@ -1,9 +1,7 @@
 """Labelled facts, for a terminal and for a notebook."""
 
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Sequence
 from html import escape
-from pathlib import Path
 
 Facts = Iterable[tuple[str, str]]  # a fact without text is not shown
 
@@ -20,15 +18,12 @@ def printable(message: str) -> str:
     return "\n".join(map(one_line, message.split("\n")))
 
 
-def starts_with(path: Path, text: str) -> bool:
-    """How a file of ours is told from the user's."""
-    with suppress(OSError), path.open("rb") as file:
-        return file.read(len(text.encode())) == text.encode()
-    return False
-
-
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def first_of(items: Sequence[str], count: int) -> str:
+    return ", ".join(items[:count]) + ", ..." * (len(items) > count)
 
 
 def as_text(facts: Facts) -> str:

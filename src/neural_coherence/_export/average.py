@@ -1,21 +1,21 @@
 """The mean of the best-ranked checkpoints, written as one more checkpoint of the run."""
 
-from os import PathLike
 from pathlib import Path
 
 from torch import nn
 
-from neural_coherence._display.files import check_writable
 from neural_coherence._errors import CoherenceError
 from neural_coherence._export.mean import mean_of
-from neural_coherence._export.picked import Picked
+from neural_coherence._export.picked import PickedCheckpoints
 from neural_coherence._export.writing import write_checkpoint
-from neural_coherence._selection import Selection
+from neural_coherence._files import check_writable
+from neural_coherence._rules.checkpoints.selection import Selection
+from neural_coherence._settings import AnyPath
 
 
 def average(
     choice: Selection,
-    out: str | PathLike[str],
+    out: AnyPath,
     *,
     model: nn.Module | str | None = None,
     top: int | None = None,
@@ -30,12 +30,20 @@ def average(
             files do not name it.
         top: How many checkpoints to average. By default, those of `choice.to_average` that are close
             enough to the pick.
+
+    Raises:
+        CoherenceError: `out` exists, a checkpoint has changed since it was measured, or `top` takes in one
+            that cannot be averaged with the pick.
+
+    Example:
+        >>> nc.average(nc.select_checkpoint(run), "mean.pt", model=model)
+        (15, 14, 16)
     """
     if top is not None and top < 1:
         raise CoherenceError(f"top must be at least 1, not {top}.")
     check_writable(out := Path(out).expanduser(), replace=False)
     indices = choice.to_average if top is None else choice.ranking[:top]
-    picked = Picked(choice.run, indices, model, trust_pickle)
+    picked = PickedCheckpoints(choice.run, indices, model, trust_pickle)
     state, steps = mean_of(picked.states(), picked.model, strict=top is not None)
-    write_checkpoint(picked.run, state, picked.checkpoints[0], picked.model, out)
+    write_checkpoint(picked.saved, state, picked.checkpoints[0], picked.model, out)
     return steps

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from torch import Tensor, nn
 
-from neural_coherence._display.files import drafted
+from neural_coherence._checkpoints import Checkpoint, SavedRun
 from neural_coherence._errors import CheckpointError, CoherenceError
-from neural_coherence._readers.runs import Checkpoint, Run
+from neural_coherence._files import drafted
 
 # A script may save these once, in the run's folder. All else that lies there is not the model's.
 _SAVED_ONCE = (
@@ -27,14 +27,14 @@ _SAVED_ONCE = (
 
 
 def write_checkpoint(
-    run: Run, state: Mapping[str, Tensor], like: Checkpoint, model: nn.Module, out: Path
+    saved: SavedRun, state: Mapping[str, Tensor], like: Checkpoint, model: nn.Module, out: Path
 ) -> None:
     """`out` becomes a copy of `like` with `state` in the place of its weights. Nothing is replaced."""
     try:
-        with drafted(out) as draft, run.opened(like, model, whole=True) as saved:
-            saved.write(state, model, draft)
+        with drafted(out) as draft, saved.opened(like, model, whole=True) as stored:
+            stored.write(state, model, draft)
             for pattern in _SAVED_ONCE if draft.is_dir() else ():
-                for file in run.folder.glob(pattern) if run.folder else ():
+                for file in saved.folder.glob(pattern) if saved.folder else ():
                     if file.is_file() and not (draft / file.name).exists():
                         shutil.copyfile(file, draft / file.name)
     except CheckpointError as error:

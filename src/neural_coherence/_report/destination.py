@@ -5,9 +5,8 @@ from pathlib import Path
 
 from xxhash import xxh3_64_hexdigest
 
-from neural_coherence._display.files import check_writable
-from neural_coherence._display.text import starts_with
 from neural_coherence._errors import CoherenceError
+from neural_coherence._files import check_writable, starts_with
 
 SUFFIXES = (".html", ".htm")
 OPENING = "<!doctype html>\n<!-- neural-coherence report -->"

@@ -1,14 +1,12 @@
 """`report` and `figures`."""
 
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from matplotlib.figure import Figure
 
-from neural_coherence._display.files import write_whole
 from neural_coherence._errors import CoherenceError
-from neural_coherence._methods.rule import Head
+from neural_coherence._files import write_whole
 from neural_coherence._report import destination, page
 from neural_coherence._report.canvas import styled
 from neural_coherence._report.checkpoints.chapter import checkpoint_chapter
@@ -16,12 +14,14 @@ from neural_coherence._report.content import Chapter, Plot
 from neural_coherence._report.datasets.chapter import dataset_chapter
 from neural_coherence._report.gallery import galleries
 from neural_coherence._report.picks import Pick, Result, picks_of
-from neural_coherence._selection import Selection
+from neural_coherence._rules.checkpoints.selection import Selection
+from neural_coherence._rules.rule import Head
+from neural_coherence._settings import AnyPath
 
 
 def report(
     result: Result,
-    path: str | PathLike[str],
+    path: AnyPath,
     *,
     method: str | None = None,
     target: str | None = None,
@@ -40,6 +40,12 @@ def report(
             a dict of them by name. They may be private, so no result holds them.
         **preparing: With `examples`, what `measure` was given to prepare them: `model`, `preprocess`,
             `image_size`, `mean`, `std` and `text_column`. The rest is found in the run's own files.
+
+    Raises:
+        CoherenceError: `path` cannot be written, or holds something other than a report.
+
+    Example:
+        >>> nc.report(nc.load("exp1.ncoh"), "why.html")
     """
     out = destination.checked(path)
     picks = picks_of(result, method, target, head)
@@ -55,7 +61,14 @@ def figures(
 ) -> dict[str, Figure]:
     """The report's figures by name, for one target. One that the result cannot give is left out.
 
-    They do not belong to pyplot: save one with `savefig`, or end a notebook's cell with it.
+    They do not belong to pyplot: save one with `savefig`, or end a notebook's cell with it. The
+    arguments are those of `report`.
+
+    Raises:
+        CoherenceError: The result has several targets, and `target` names none.
+
+    Example:
+        >>> nc.figures(run)["scores"].savefig("scores.pdf")
     """
     picks = picks_of(result, method, target, head)
     if len(picks) > 1:

@@ -16,10 +16,10 @@ from neural_coherence._display.text import counted, one_line
 from neural_coherence._report import canvas
 from neural_coherence._report.content import Chapter, Plot
 from neural_coherence._report.destination import opening
-from neural_coherence._trajectories import TARGET
+from neural_coherence._results.trajectories import TARGET
 
 if TYPE_CHECKING:
-    from neural_coherence._measure.preview import Gallery
+    from neural_coherence._report.preview import Gallery
 
 DRAWN_TARGETS = 4  # any further one gets its first screen only, which bounds the page's size
 FONTS = "-apple-system, BlinkMacSystemFont, Segoe UI, Roboto, Arial, sans-serif"  # of text and plots alike
@@ -39,7 +39,9 @@ def render(chapters: Sequence[Chapter], galleries: Mapping[str, "Gallery"], run:
         loader=PackageLoader(__package__, "."),
         autoescape=True,
         undefined=StrictUndefined,
-        finalize=lambda value: one_line(value) if type(value) is str else value,
+        finalize=lambda value: (
+            one_line(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+        ),
         trim_blocks=True,
         lstrip_blocks=True,
     )

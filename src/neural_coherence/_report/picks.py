@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 
-from neural_coherence._datasets.selection import DatasetSelection
 from neural_coherence._errors import CoherenceError
-from neural_coherence._methods.rule import Head
-from neural_coherence._selection import Selection, select_checkpoint
-from neural_coherence._trajectories import Trajectories
+from neural_coherence._results.trajectories import Trajectories
+from neural_coherence._rules.checkpoints.selection import Selection, select_checkpoint
+from neural_coherence._rules.datasets.selection import DatasetSelection
+from neural_coherence._rules.rule import Head
 
 Pick = Selection | DatasetSelection
 Result = Trajectories | Pick | Mapping[str, Pick]
@@ -28,10 +28,8 @@ def picks_of(result: Result, method: str | None, target: str | None, head: Head 
 
 
 def _by_name(result: object) -> dict[str, Pick]:
-    if isinstance(result, Selection):
-        return {result.run.targets[0]: result}
-    if isinstance(result, DatasetSelection):
-        return {result.evidence.target: result}
+    if isinstance(result, Pick):
+        return {result.target: result}
     if isinstance(result, Mapping):
         if {type(pick) for pick in result.values()} not in ({Selection}, {DatasetSelection}):
             raise CoherenceError("A dict must hold picks of one kind, each under its target's name.")

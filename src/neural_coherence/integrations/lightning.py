@@ -5,12 +5,12 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from neural_coherence._errors import CoherenceError, require
-from neural_coherence.integrations._shell import FOLDER, Shell, first_of
+from neural_coherence.integrations._callback import FOLDER, RecorderCallback, first_set
 
 callbacks = require("lightning.pytorch.callbacks", "lightning")
 
 
-class CoherenceCallback(Shell, callbacks.Callback):  # type: ignore[misc, name-defined]
+class CoherenceCallback(RecorderCallback, callbacks.Callback):  # type: ignore[misc, name-defined]
     """Records after each validation: `Trainer(callbacks=[CoherenceCallback(target=examples)])`.
 
     Args:
@@ -34,7 +34,7 @@ class CoherenceCallback(Shell, callbacks.Callback):  # type: ignore[misc, name-d
         """The first hook at which, under every strategy, the module is sharded and a checkpoint loaded."""
         if not trainer.enable_validation:
             raise CoherenceError("CoherenceCallback records at each validation, and this training has none.")
-        loaders = first_of(trainer.val_dataloaders)
+        loaders = first_set(trainer.val_dataloaders)
         source = loaders[0] if isinstance(loaders, list | tuple) else loaders
         # Not the log folder first: with W&B or MLflow, all runs share it.
         home = getattr(trainer.checkpoint_callback, "dirpath", None) or trainer.log_dir or "."

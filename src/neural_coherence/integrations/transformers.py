@@ -5,11 +5,11 @@ import warnings
 from pathlib import Path
 from typing import Any
 
+from neural_coherence._checkpoints.metric_names import is_loss
+from neural_coherence._checkpoints.trainers.hugging_face import monitored_direction
 from neural_coherence._errors import CoherenceError, require
-from neural_coherence._measure.archive import relocate
-from neural_coherence._readers.runs.metric_names import is_loss
-from neural_coherence._readers.runs.trainers.hugging_face import monitored_direction
-from neural_coherence.integrations._shell import FOLDER, Shell, first_of
+from neural_coherence._training.folder import relocate
+from neural_coherence.integrations._callback import FOLDER, RecorderCallback, first_set
 
 transformers = require("transformers", "transformers")
 
@@ -19,7 +19,7 @@ STATE = "neural_coherence"
 UNPUBLISHED = ("_", "checkpoint-")
 
 
-class CoherenceCallback(Shell, transformers.TrainerCallback):  # type: ignore[misc, name-defined]
+class CoherenceCallback(RecorderCallback, transformers.TrainerCallback):  # type: ignore[misc, name-defined]
     """Records after each evaluation: `trainer.add_callback(CoherenceCallback(trainer, target=examples))`.
 
     Args:
@@ -101,7 +101,7 @@ def _monitored_set(sets: object, metric: str | None) -> object:
     """Of several evaluation sets, the one that the source score is about."""
     monitored = (metric or "").removeprefix("eval_")
     names = [name for name in sets if monitored.startswith(f"{name}_")] if isinstance(sets, dict) else []
-    return sets[max(names, key=len)] if isinstance(sets, dict) and names else first_of(sets)
+    return sets[max(names, key=len)] if isinstance(sets, dict) and names else first_set(sets)
 
 
 def _check_unpublished(folder: Any, args: Any) -> None:

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 from neural_coherence._report import canvas
 from neural_coherence._report.canvas import INK, PICK_COLOUR, SOURCE_COLOUR, TARGET_COLOUR, label
-from neural_coherence._report.checkpoints.courses import Courses
+from neural_coherence._report.checkpoints.moment_paths import MomentPaths
 from neural_coherence._report.checkpoints.timeline import Timeline
 
 MAX_SEGMENTS = 40
@@ -24,13 +24,13 @@ HALO = {"fc": "white", "lw": 0, "alpha": 0.8, "pad": 0.5}
 APART_TO_TOGETHER = LinearSegmentedColormap.from_list("coherence", ["#c0222f", "#b9b4bd", "#2166ac"])
 
 
-def direction(time: Timeline, courses: Courses) -> Figure:
+def direction(time: Timeline, paths: MomentPaths) -> Figure:
     scale = {-1.0: "opposite", 0.0: "unrelated", 1.0: "together"}
-    return _map(time, "Do source and target move together?", courses.direction, DIRECTION, scale)
+    return _map(time, "Do source and target move together?", paths.direction, DIRECTION, scale)
 
 
-def spread(time: Timeline, courses: Courses) -> Figure:
-    values = courses.spread
+def spread_map(time: Timeline, paths: MomentPaths) -> Figure:
+    values = paths.spread
     factor = 2 ** np.clip(math.ceil(np.quantile(np.abs(np.nan_to_num(values)), 0.98) / math.log(2)), 1, 6)
     scale = {-math.log(factor): f"1/{factor}, collapsed", 0.0: "equal", math.log(factor): f"{factor} times"}
     return _map(time, "The target's spread over the source's", values, SPREAD, scale)
@@ -60,15 +60,15 @@ def moments(time: Timeline, layer: int) -> Figure:
     return figure
 
 
-def course(time: Timeline, courses: Courses, layer: int) -> Figure:
+def course(time: Timeline, paths: MomentPaths, layer: int) -> Figure:
     """The paper's Fig. 1."""
     run = time.choice.run
     figure, (axes,) = canvas.panel(f"Course of “{label(run.layers[layer], 32)}”", 3.2)
     picks = [time.choice.index, run.source_best]
     kept = np.union1d(np.linspace(0, len(run) - 1, MAX_SEGMENTS + 1).astype(int), picks)
-    cosines = np.nan_to_num(courses.direction[kept, layer])
+    cosines = np.nan_to_num(paths.direction[kept, layer])
     colours = APART_TO_TOGETHER((cosines[:-1] + cosines[1:] + 2) / 4)
-    both = courses.flattened(layer)
+    both = paths.flattened(layer)
     for name, points, width, offset in zip(("source", "target"), both, (1.6, 3.2), (8, -14), strict=True):
         segments = np.stack([points[kept[:-1]], points[kept[1:]]], 1)
         axes.add_collection(LineCollection(list(segments), colors=colours, lw=width, capstyle="round"))

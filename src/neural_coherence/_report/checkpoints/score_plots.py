@@ -8,11 +8,17 @@ from matplotlib.figure import Figure
 
 from neural_coherence._report import canvas
 from neural_coherence._report.canvas import INK, MUTED, PICK_COLOUR, SOURCE_COLOUR, TARGET_COLOUR, label
-from neural_coherence._report.checkpoints.basis import metric_of
 from neural_coherence._report.checkpoints.timeline import Timeline
+from neural_coherence._rules.checkpoints.selection import Selection
 
 HEIGHT = 3.3
 DOTS: dict[str, Any] = {"s": 34, "ec": "white", "lw": 0.6, "zorder": 3, "clip_on": False}
+
+
+def metric_of(choice: Selection) -> str:
+    """Its name, which must not be taken for a score on the target."""
+    metric = choice.run.header.metric or "score"
+    return metric if "source" in metric else f"source {metric}"
 
 
 def scores(time: Timeline) -> Figure:

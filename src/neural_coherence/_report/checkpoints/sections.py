@@ -2,44 +2,40 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from neural_coherence._methods import paper
+from neural_coherence._errors import CoherenceError, UndefinedRuleError
 from neural_coherence._report.checkpoints import layer_plots, score_plots
-from neural_coherence._report.checkpoints.basis import (
-    Basis,
-    agreements,
-    every_pick,
-    layers_decided,
-    score_parts,
-)
-from neural_coherence._report.checkpoints.courses import Courses
+from neural_coherence._report.checkpoints.moment_paths import MomentPaths
 from neural_coherence._report.checkpoints.timeline import Timeline
 from neural_coherence._report.confidence import why_no_halves
 from neural_coherence._report.content import Missing, Plot, Section
-from neural_coherence._selection import Selection
+from neural_coherence._rules.checkpoints import RULES
+from neural_coherence._rules.checkpoints.selection import Selection
 
 SHOWN_LAYERS, LEADERS = 3, 8
 COLUMNS = {"rank": "Rank", "step": "Step", "score": "Score", "source_score": "Source", "resampled": "Halves"}
+NEEDS_SOURCE = "it needs the source's moments, which this sweep left out"
 FULL_SWEEP = ("nc.measure(...)  # without only_for", "ncoh report RUN --source ... --target ...")
 
 
-def sections(choice: Selection, basis: Basis) -> Iterator[Section]:
+def sections(choice: Selection) -> Iterator[Section]:
     time = Timeline(choice)
     yield _training(time)
-    if basis in (Basis.CONSENSUS, Basis.SPREAD):
-        yield _evidence(time, basis)
-    if basis is not Basis.SOURCE:
+    if "target" in choice.verdict.parts:
+        yield _evidence(time)
+    if choice.verdict.examples != 0:
         yield _resampling(time)
     if not choice.run.has_source:
         reason = "This sweep left out the source's moments, which the rule does not read. To see the layers:"
         yield Section("Where target and source part ways", "", [Missing(reason, FULL_SWEEP)])
         return
-    courses = Courses(choice.run)
-    yield _maps(time, courses, basis)
-    yield _layers(time, courses, basis)
+    paths = MomentPaths(choice.run)
+    yield _maps(time, paths)
+    yield _layers(time, paths)
 
 
 def _training(time: Timeline) -> Section:
@@ -49,7 +45,7 @@ def _training(time: Timeline) -> Section:
         scores += " There is no source score to draw."
     if left_out := int(np.isinf(choice.scores).sum()):
         scores += f" It leaves {left_out} of the {len(choice.run)} checkpoints out of the running."
-    picks, undefined = every_pick(choice)
+    picks, undefined = _every_pick(choice)
     rules = "The rules share their examples, so their agreement is no independent check."
     rules += "".join(f" Not shown: {', '.join(names)} ({reason})." for reason, names in undefined.items())
     plots = [
@@ -59,15 +55,28 @@ def _training(time: Timeline) -> Section:
     return Section("The scores and the picks", "", plots)
 
 
-def _evidence(time: Timeline, basis: Basis) -> Section:
-    choice = time.choice
+def _every_pick(choice: Selection) -> tuple[dict[str, int], dict[str, list[str]]]:
+    """The index that each rule picks, and the rules that cannot pick, by the reason."""
+    picks: dict[str, int] = {}
+    undefined: dict[str, list[str]] = {}
+    for method, rule in RULES.items():
+        try:
+            picks[method] = replace(choice, verdict=rule.judge(choice.run, choice.head)).index
+        except CoherenceError as error:
+            reason = str(error) if isinstance(error, UndefinedRuleError) else NEEDS_SOURCE
+            undefined.setdefault(reason, []).append(method)
+    return picks, undefined
+
+
+def _evidence(time: Timeline) -> Section:
+    parts = time.choice.verdict.parts
     caption = (
         "The rule's score is the sum of these two, here counted from the dashed line. "
         "Checkpoints far below the rest run off the plot."
     )
-    plots = [Plot("evidence", caption, lambda: score_plots.parts(time, *score_parts(choice)))]
+    plots = [Plot("evidence", caption, partial(score_plots.parts, time, parts["source"], parts["target"]))]
     lead = "A checkpoint loses points where target examples collapse together while the source's stay apart."
-    if basis is Basis.CONSENSUS:
+    if "agreement" in parts:
         lead = (
             "The run as a whole tends to guess the target's labels better than one checkpoint does, "
             "so each checkpoint is scored against that guess."
@@ -76,15 +85,19 @@ def _evidence(time: Timeline, basis: Basis) -> Section:
             "A row is a target example, with the class that the run as a whole guesses for it. "
             "The target's part of the score is the mean of a column, weighted by how many examples there are."
         )
-        if choice.run.target_domain.labels_are_outputs:
-            caption += " The rule also mixes your labels into the guess, which this plot does not."
-        plots.append(Plot("agreement", caption, lambda: score_plots.agreement(time, *agreements(choice))))
+        plots.append(
+            Plot(
+                "agreement",
+                caption,
+                partial(score_plots.agreement, time, parts["agreement"].T, parts["consensus"]),
+            )
+        )
     return Section("The evidence that decided", lead, plots)
 
 
 def _resampling(time: Timeline) -> Section:
-    choice, target = time.choice, time.choice.run.target_domain
-    part: Plot | Missing = Missing(why_no_halves(target.count, target.groups))
+    choice = time.choice
+    part: Plot | Missing = Missing(why_no_halves(choice))
     if choice.resampled:
         caption = (
             "The rule, run again on halves of the target examples. They overlap with the whole set, "
@@ -101,12 +114,13 @@ def _leaders(choice: Selection) -> list[Sequence[str]]:
     return [list(cells), *zip(*cells.values(), strict=True)]
 
 
-def _maps(time: Timeline, courses: Courses, basis: Basis) -> Section:
-    choice, run = time.choice, time.choice.run
-    role = {
-        Basis.SPREAD: "The rule reads the map of spread. The map of direction is context.",
-        Basis.DIVERGENCE: "The rule looks for layers whose source and target move in opposite directions.",
-    }.get(basis, "This is context: the rule did not use these maps.")
+def _maps(time: Timeline, paths: MomentPaths) -> Section:
+    verdict, run = time.choice.verdict, time.choice.run
+    role = "This is context: the rule did not use these maps."
+    if "spread" in verdict.parts:
+        role = "The rule reads the map of spread. The map of direction is context."
+    elif verdict.layers_decided:
+        role = "The rule looks for layers whose source and target move in opposite directions."
     direction = (
         "The cosine between the source's move and the target's, in each layer's four moments, smoothed over "
         "training. Grey stands still."
@@ -116,26 +130,25 @@ def _maps(time: Timeline, courses: Courses, basis: Basis) -> Section:
         "examples look more alike than the source's. Grey has none."
     )
     parts: list[Plot | Missing] = [
-        Plot("direction", direction, partial(layer_plots.direction, time, courses)),
-        Plot("spread", spread, partial(layer_plots.spread, time, courses)),
+        Plot("direction", direction, partial(layer_plots.direction, time, paths)),
+        Plot("spread", spread, partial(layer_plots.spread_map, time, paths)),
     ]
     if run.target_domain.count == 1:
         parts[1] = Missing(
             "One target example has no spread. Pass at least 2 to compare it with the source's."
         )
-    if choice.method.startswith("paper") and run.source_best:
+    if (values := verdict.parts.get("divergence")) is not None:
         caption = (
             "What the rule reads: opposite slopes between a step and the dashed line, in each "
             "layer's strongest moment. Each layer votes for its darkest step."
         )
-        values = paper.divergence(run)
         parts.insert(0, Plot("divergence", caption, partial(layer_plots.divergence, time, values)))
     return Section("Where target and source part ways", f"Layers run from input to output. {role}", parts)
 
 
-def _layers(time: Timeline, courses: Courses, basis: Basis) -> Section:
-    run, shares, decided = time.choice.run, time.choice.layers, layers_decided(time.choice, basis)
-    layers = [run.layers.index(name) for name in shares] or courses.least_coherent()
+def _layers(time: Timeline, paths: MomentPaths) -> Section:
+    run, shares, decided = time.choice.run, time.choice.layers, time.choice.verdict.layers_decided
+    layers = [run.layers.index(name) for name in shares] or paths.least_coherent()
     if not layers:
         return Section("Single layers", "", [Missing("No layer moves on both the source and the target.")])
     if not shares:
@@ -157,7 +170,7 @@ def _layers(time: Timeline, courses: Courses, basis: Basis) -> Section:
         course = "The same as two smoothed paths, the target's in bold: blue together, red where they part."
         plots += [
             Plot(f"moments-{place}", where, partial(layer_plots.moments, time, layer)),
-            Plot(f"course-{place}", course, partial(layer_plots.course, time, courses, layer)),
+            Plot(f"course-{place}", course, partial(layer_plots.course, time, paths, layer)),
         ]
     return Section(title, lead, plots)
 

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
 from neural_coherence._report.canvas import PICK_COLOUR, SOURCE_COLOUR, whole_ticks
-from neural_coherence._selection import Selection
+from neural_coherence._rules.checkpoints.selection import Selection
 
 DOTTED = 40  # up to this many checkpoints each get a dot
 

@@ -4,57 +4,34 @@ from collections.abc import Iterator
 from functools import partial
 from operator import itemgetter
 
-from neural_coherence._datasets.rules import RULES, Tournament
-from neural_coherence._datasets.selection import WEAK, DatasetSelection
 from neural_coherence._display.text import Facts, counted
-from neural_coherence._report import confidence
+from neural_coherence._report.confidence import confidence_card
 from neural_coherence._report.content import Card, Chapter, Missing, Plot, Section
 from neural_coherence._report.datasets import plots
-from neural_coherence._report.datasets.lines import distances_of, line_of
+from neural_coherence._rules.datasets.selection import DatasetSelection
 
 SHOWN_LINES = 6
 LINES = "Along the mixture lines"
 
-_NEAREST = (
-    "ranks the datasets by how near their activations lie to the target's, over all layers of models that "
-    "were trained briefly on each."
-)
-_TOURNAMENT = (
-    "lets each dataset in turn meet the winner so far. Models are trained on mixtures of the two, and the "
-    "dataset whose activations move more like the target's along that line wins."
-)
 _LIMIT = "No model was scored on the target, so this is an estimate from activations alone."
 
 
 def dataset_chapter(target: str, pick: DatasetSelection) -> Chapter:
-    rule = RULES[pick.method]
     mixture = " and ".join(f"{share:.0%} {name}" for name, share in pick.mixture.items())
     return Chapter(
         question="Which dataset to pre-train on",
         target=target,
-        count=pick.evidence.count,
+        count=pick.examples.count,
         cards=[
             Card("Pick", pick.name, f"First of {len(pick.ranking)} candidates.", tone="pick"),
             Card("Runner-up", pick.ranking[1], f"A rough estimate of the best mixture: {mixture}."),
-            _confidence(pick),
+            confidence_card(pick),
         ],
-        reasons=[
-            f"The rule {pick.method} {_TOURNAMENT if isinstance(rule, Tournament) else _NEAREST}",
-            _LIMIT,
-        ],
+        reasons=[f"The rule {pick.method} {pick.verdict.explanation}", _LIMIT],
         warnings=pick.warnings,
-        sections=[
-            _ranking(pick),
-            *(_lines(pick, rule) if isinstance(rule, Tournament) else _distances(pick)),
-        ],
+        sections=[_ranking(pick), *(_lines(pick) if "margins" in pick.verdict.parts else _distances(pick))],
         settings=_settings(pick),
     )
-
-
-def _confidence(pick: DatasetSelection) -> Card:
-    if pick.stability is None:
-        return confidence.unchecked(confidence.why_no_halves(pick.evidence.count, pick.evidence.groups))
-    return confidence.from_halves(pick.stability, len(pick.resampled), WEAK)
 
 
 def _ranking(pick: DatasetSelection) -> Section:
@@ -72,17 +49,22 @@ def _ranking(pick: DatasetSelection) -> Section:
 
 def _distances(pick: DatasetSelection) -> Iterator[Section]:
     caption = "In deviations among the candidates. The rule picks the row with the smallest mean."
-    plot = Plot("distances", caption, lambda: plots.distances(distances_of(pick), pick.ranking))
+    plot = Plot(
+        "distances",
+        caption,
+        partial(plots.distances, pick.verdict.parts["distances"][list(pick.order)], pick.ranking),
+    )
     yield Section("The evidence that decided", "", [plot])
     reason = "This rule trains no mixtures, so it has no lines. The paper's tournament trains three a round:"
     remedies = ('nc.select_dataset(..., method="paper")', "ncoh select-data ... --method paper")
     yield Section(LINES, "", [Missing(reason, remedies)])
 
 
-def _lines(pick: DatasetSelection, rule: Tournament) -> Iterator[Section]:
+def _lines(pick: DatasetSelection) -> Iterator[Section]:
     rounds, parts = list(enumerate(pick.comparisons, 1)), []
     for number, one in reversed(rounds[-SHOWN_LINES:]):
-        line = line_of(pick, rule, one)
+        ends, margins = pick.verdict.rounds[number - 1][:2], pick.verdict.parts["margins"][number - 1]
+        line = plots.Line(one.winner, one.loser, *pick.evidence.line(*ends), margins)
         layer = int(line.margins.argmax())
         name, agreeing = pick.evidence.layers[layer], int((line.margins > 0).sum())
         votes = (
@@ -106,6 +88,6 @@ def _settings(pick: DatasetSelection) -> Facts:
         ("Rule", pick.method),
         ("Models", f"{len(pick.trials)}, trained on {', '.join(pick.trials)}"),
         ("Layers", f"{len(layers):,}, from “{layers[0]}” to “{layers[-1]}”"),
-        ("Target", counted(pick.evidence.count or 0, "example")),
+        ("Target", counted(pick.examples.count or 0, "example")),
         *(("Note", note) for note in pick.notes),
     ]

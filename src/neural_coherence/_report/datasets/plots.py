@@ -1,16 +1,27 @@
 """Plots of the comparisons between datasets."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from matplotlib.figure import Figure
 
-from neural_coherence._datasets.selection import DatasetSelection
 from neural_coherence._report import canvas
 from neural_coherence._report.canvas import INK, PICK_COLOUR, SOURCE_COLOUR, TARGET_COLOUR, label, shortened
-from neural_coherence._report.datasets.lines import Line
+from neural_coherence._rules.datasets.selection import DatasetSelection
 
 MAX_ROWS = 30
+
+
+@dataclass(frozen=True)
+class Line:
+    """The models trained on mixtures of two datasets."""
+
+    winner: str
+    loser: str
+    shares: np.ndarray  # [S]: the winner's, from 0 to 1
+    moments: np.ndarray  # [3, S, L, 4]: on the winner, the loser and the target
+    margins: np.ndarray  # [L]: their mean is the comparison's margin
 
 
 def ranking(pick: DatasetSelection) -> Figure:

@@ -1,0 +1,12 @@
+"""Weight files as tables of contents: which tensor lies where, without reading or running anything."""
+
+from neural_coherence._checkpoints.files.nesting import trained_tensors
+from neural_coherence._checkpoints.files.pickles import TensorRef
+from neural_coherence._checkpoints.files.weight_file import (
+    Allocate,
+    WeightFile,
+    fresh_bytes,
+    open_weight_file,
+)
+
+__all__ = ["Allocate", "TensorRef", "WeightFile", "fresh_bytes", "open_weight_file", "trained_tensors"]

@@ -1,0 +1,105 @@
+"""A folder from transformers' `save_pretrained`.
+
+Saving renames keys, splits fused experts and drops tied weights. Only `from_pretrained` undoes that.
+"""
+
+import sys
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from neural_coherence._checkpoints.files import Allocate, TensorRef, WeightFile, fresh_bytes
+from neural_coherence._checkpoints.formats.keys import mismatch, shape_fault
+from neural_coherence._checkpoints.formats.state_dict import Renamings, StateDict
+from neural_coherence._checkpoints.records import Fetched
+from neural_coherence._errors import CoherenceError
+from neural_coherence._models.from_config import quiet_transformers
+
+
+def is_transformers_model(model: nn.Module) -> bool:
+    library = sys.modules.get("transformers")
+    return library is not None and isinstance(model, library.PreTrainedModel)
+
+
+class Pretrained(StateDict):
+    def fetch(
+        self, model: nn.Module, allocate: Allocate = fresh_bytes, renamings: Renamings | None = None
+    ) -> Fetched:
+        renamings = {} if renamings is None else renamings
+        tensors = self._tensors(allocate)
+        layout = id(model), *((key, tensor.dtype, tensor.shape) for key, tensor in tensors.items())
+        if known := renamings.get(layout):
+            return Fetched(tensors, lambda tensors: {key: tensors[name] for key, name in known.items()})
+
+        def convert(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+            names = {_identity(tensor): name for name, tensor in tensors.items()}
+            state = _as_state(model, tensors)
+            # Mostly it only renames. Then the run's other checkpoints need no model built around them.
+            if all(_identity(tensor) in names for tensor in state.values()):
+                renamings[layout] = {key: names[_identity(tensor)] for key, tensor in state.items()}
+            return state
+
+        return Fetched(tensors, convert, converts_on_cpu=True)
+
+    def _write_weights(self, state: Mapping[str, Tensor], model: nn.Module, out: Path) -> None:
+        twin = _twin(model, self._tensors(fresh_bytes))
+        twin.load_state_dict({key: state[key] for key in model.state_dict()})
+        with quiet_transformers():
+            twin.save_pretrained(out)
+
+    def _beside(self, model: nn.Module) -> Iterator[tuple[str, WeightFile, TensorRef]]:
+        return iter(())  # reading has found nothing in these files but the model
+
+    def _tensors(self, allocate: Allocate) -> dict[str, Tensor]:
+        return {key: file.read(stored, allocate) for key, (file, stored) in self.stored.items()}
+
+
+def _identity(tensor: Tensor) -> object:
+    """Equal for the same values in the same place, as long as nothing has written to them."""
+    return tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride(), tensor._version
+
+
+def _as_state(model: nn.Module, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    state: dict[str, Tensor] = _twin(model, tensors).state_dict()
+    own = model.state_dict()
+    # The user may have changed the model since it was made from its config.
+    faults = (
+        [key for key in own if key not in state],
+        [key for key in state if key not in own],
+        [shape_fault(k, state[k].shape, t.shape) for k, t in own.items() if state.get(k, t).shape != t.shape],
+    )
+    if any(faults):
+        raise mismatch(*faults)
+    return {key: state[key] for key in own}
+
+
+def _twin(model: Any, tensors: Mapping[str, Tensor]) -> Any:
+    """A second model of the same class, made of a checkpoint's tensors without copying them."""
+    with quiet_transformers(), torch.random.fork_rng(devices=[]):
+        try:
+            twin, report = type(model).from_pretrained(
+                None,
+                config=model.config,
+                state_dict=dict(tensors),
+                dtype=model.dtype,
+                ignore_mismatched_sizes=True,  # so that they are reported below, with the rest
+                output_loading_info=True,
+                use_kernels=False,
+                **_constructor_options(model),
+            )
+        except (RuntimeError, TypeError, ValueError) as error:
+            raise CoherenceError(
+                f"{type(model).__name__}.from_pretrained cannot load the weights: {error}"
+            ) from error
+    misshapen = [shape_fault(*fault) for fault in sorted(report["mismatched_keys"])]
+    if report["missing_keys"] or report["unexpected_keys"] or misshapen:
+        raise mismatch(sorted(report["missing_keys"]), sorted(report["unexpected_keys"]), misshapen)
+    return twin
+
+
+def _constructor_options(model: nn.Module) -> dict[str, bool]:
+    """The one common choice that a config does not record."""
+    return {"add_pooling_layer": False} if getattr(model, "pooler", True) is None else {}

@@ -1,0 +1,93 @@
+"""A training run behind one interface, whichever trainer wrote it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from neural_coherence._checkpoints.discovery import Series
+from neural_coherence._checkpoints.files import Allocate, fresh_bytes
+from neural_coherence._checkpoints.formats import Renamings, StateDict, format_of
+from neural_coherence._checkpoints.records import Checkpoint, Fetched
+from neural_coherence._checkpoints.saved import open_checkpoint
+from neural_coherence._checkpoints.scores import SourceScores
+from neural_coherence._checkpoints.trainers import Trainer
+from neural_coherence._errors import CheckpointError
+from neural_coherence._models.by_name import BuiltModel, Shapes, from_spec
+from neural_coherence._models.calling import unwrapped
+
+
+class SavedRun:
+    address: str | None = None  # on the hub
+
+    def __init__(self, series: Series, trainer: Trainer, found: SourceScores, trust_pickle: bool) -> None:
+        self.trainer = trainer.name
+        self.keep_more = trainer.keep_more
+        self.config_places = tuple(dict.fromkeys(trainer.config_places()))
+        self.folder = next(iter(trainer.folders), None)  # the one around the checkpoints
+        self.checkpoints = tuple(
+            Checkpoint(step, str(one.path), found.by_path.get(str(one.path)))
+            for one, step in zip(series.saved, series.steps, strict=True)
+        )
+        self.skipped = tuple(series.skipped)
+        self.metric = found.metric
+        self.higher_is_better = found.higher_is_better
+        self.weights = "EMA" if found.ema else "raw"
+        self.notes = (*series.notes, *found.notes)
+        self._trainer = trainer
+        self._trust_pickle = trust_pickle
+        self._renamings: Renamings = {}
+
+    @property
+    def lacks_scores(self) -> bool:
+        return all(one.score is None for one in self.checkpoints)
+
+    def model(self, given: nn.Module | str | None = None) -> BuiltModel:
+        """The user's model, or the architecture that `given` names, or else the run's own."""
+        built = (
+            self._build(given) if given is None or isinstance(given, str) else BuiltModel(unwrapped(given))
+        )
+        return replace(built, config_places=self.config_places)
+
+    def _build(self, spec: str | None) -> BuiltModel:
+        # Seeded, so that what a checkpoint does not hold (a random buffer) is the same in every sweep.
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(0)
+            if spec is None or spec == self._trainer.model_spec():
+                return self._trainer.build_model(self._shapes())
+            return from_spec(spec, self._shapes())
+
+    def read(self, checkpoint: Checkpoint, model: nn.Module) -> dict[str, Tensor]:
+        """CPU tensors under the keys of `model.state_dict()`; for an adapter, under its own among them.
+
+        `model` is left unchanged. Raises `CheckpointError` if this one checkpoint is unusable, and
+        `CoherenceError` if its weights do not fit the model.
+        """
+        return self.fetch(checkpoint, model).state()
+
+    def fetch(self, checkpoint: Checkpoint, model: nn.Module, allocate: Allocate = fresh_bytes) -> Fetched:
+        """The slow half of `read`, which may run in a thread while the model computes."""
+        with self.opened(checkpoint, model) as saved:
+            return saved.fetch(model, allocate, self._renamings)
+
+    @contextmanager
+    def opened(self, checkpoint: Checkpoint, model: nn.Module, whole: bool = False) -> Iterator[StateDict]:
+        """The checkpoint in its format. Unless `whole`, only the model's weights need to be there."""
+        with self._on_disk(checkpoint, whole) as path, open_checkpoint(path, self._trust_pickle) as files:
+            yield format_of(path, model)(path, files, self.weights == "EMA", self._trust_pickle)
+
+    @contextmanager
+    def _on_disk(self, checkpoint: Checkpoint, whole: bool) -> Iterator[Path]:
+        yield Path(checkpoint.path)
+
+    def _shapes(self) -> Shapes:
+        for checkpoint in reversed(self.checkpoints):
+            try:
+                with open_checkpoint(path := Path(checkpoint.path), self._trust_pickle) as files:
+                    return StateDict(path, files).shapes
+            except CheckpointError:
+                continue
+        return {}

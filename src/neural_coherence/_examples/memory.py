@@ -1,0 +1,95 @@
+"""Examples that are already Python objects: tensors, lists, dicts, Datasets and iterables."""
+
+from collections.abc import Iterable, Mapping, Sized
+from numbers import Number
+from typing import Any
+
+from PIL.Image import Image
+from torch.utils.data import IterableDataset, Subset
+
+from neural_coherence._errors import CoherenceError
+from neural_coherence._examples.items import LABEL_KEYS, is_array
+from neural_coherence._examples.listing import Listing, Stream
+
+
+def list_objects(given: Any) -> Listing | Stream:
+    if isinstance(given, Image):
+        given = [given]
+    if hasattr(given, "iloc"):  # pandas indexes by name, not by position
+        given = given.tolist() if given.ndim == 1 else _table_columns(given)
+    if isinstance(given, Mapping) or is_array(given) or _is_inputs_and_labels(given):
+        return list_batch(given)
+    if isinstance(given, Sized) and hasattr(given, "__getitem__") and not isinstance(given, IterableDataset):
+        return Listing(len(given), given.__getitem__, label_names=label_names_of(given))
+    if isinstance(given, Iterable):
+        return iter(given)
+    raise CoherenceError(
+        "Expected a tensor, a list, a Dataset with a length, a DataLoader, a dict of tensors or a path, "
+        f"not {type(given).__name__}."
+    )
+
+
+def label_names_of(dataset: Any) -> tuple[str, ...]:
+    """What a dataset's integer labels stand for: torchvision's `classes`, or a Hugging Face `ClassLabel`."""
+    if isinstance(dataset, Subset):
+        return label_names_of(dataset.dataset)
+    names = None if getattr(dataset, "target_transform", None) else getattr(dataset, "classes", None)
+    if isinstance(features := getattr(dataset, "features", None), Mapping):
+        names = next((getattr(features[key], "names", None) for key in LABEL_KEYS if key in features), None)
+    return tuple(names) if isinstance(names, list) and all(isinstance(one, str) for one in names) else ()
+
+
+def list_batch(batch: Any) -> Listing:
+    """The rows of one batch: a column, a dict of columns, or a sequence that starts with the inputs."""
+    if not isinstance(batch, list | tuple) or not batch or isinstance(batch[0], str | Image):
+        return _list_column(batch)
+    names = ("inputs", "labels") if len(batch) == 2 else ("inputs",)
+    parts = {name: _list_column(part) for name, part in zip(names, batch, strict=False)}
+    return Listing(_length(parts), lambda row: tuple(part.fetch(row) for part in parts.values()))
+
+
+def _table_columns(frame: Any) -> object:
+    """A DataFrame of numbers is a matrix of features; any other holds a text column."""
+    if any(dtype.kind not in "biuf" for dtype in frame.dtypes):
+        return {str(name): frame[name].tolist() for name in frame}
+    labels = [name for name in LABEL_KEYS if name in frame]
+    features = frame.drop(columns=labels).to_numpy(dtype="float32")
+    return (features, frame[labels[0]].to_numpy()) if labels else features
+
+
+def _list_column(column: Any) -> Listing:
+    if isinstance(column, Mapping):
+        parts = {key: _list_column(part) for key, part in column.items() if part is not None}
+        return Listing(_length(parts), lambda row: {key: part.fetch(row) for key, part in parts.items()})
+    if not isinstance(column, list | tuple) and not (is_array(column) and column.ndim):
+        raise CoherenceError(f"Expected one row for each example, not a single {type(column).__name__}.")
+    return Listing(len(column), column.__getitem__)
+
+
+def _length(columns: Mapping[str, Listing]) -> int:
+    lengths = {key: column.total for key, column in columns.items()}
+    if len(set(lengths.values())) > 1:
+        raise CoherenceError(f"Every part needs one row for each example, but the lengths are {lengths}.")
+    return max(lengths.values(), default=0)
+
+
+def _is_inputs_and_labels(given: Any) -> bool:
+    """Tells the pair (inputs, labels) from a list of two examples, which would be of one kind."""
+    if not isinstance(given, list | tuple) or len(given) != 2:
+        return False
+    inputs, labels = given
+    if is_array(inputs) and is_array(labels):
+        alike = inputs.ndim == labels.ndim and inputs.dtype == labels.dtype
+        return bool(inputs.ndim > 1 and (not alike or (isinstance(given, tuple) and inputs.ndim == 2)))
+    if is_array(inputs):
+        return inputs.ndim > 1 and isinstance(labels, list | tuple)
+    if not (isinstance(labels, list | tuple) or (is_array(labels) and labels.ndim)):
+        return False
+    if isinstance(inputs, Mapping):
+        return True
+    if not isinstance(inputs, list | tuple) or not inputs or isinstance(inputs[0], Number):
+        return False
+    if is_array(labels):
+        return bool(labels.ndim == 1)
+    is_text_item = len(labels) == 2 and isinstance(labels[0], str)  # the second of two (text, label) pairs
+    return not is_text_item and all(isinstance(label, Number | str) for label in labels)

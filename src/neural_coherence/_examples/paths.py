@@ -1,0 +1,163 @@
+"""Files, folders and globs: which files are examples, and which reader each one needs."""
+
+import glob
+import os
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import groupby, islice
+from pathlib import Path
+from typing import TypeVar
+
+from neural_coherence._errors import CoherenceError
+from neural_coherence._examples.arrays import ARRAY_SUFFIXES, list_array_file, read_array_example
+from neural_coherence._examples.folders import class_folders, without_annotations
+from neural_coherence._examples.listing import Listing, concatenate
+from neural_coherence._examples.parquet import list_parquet
+from neural_coherence._examples.pixels import IMAGE_SUFFIXES, open_image
+from neural_coherence._examples.text_files import list_json_lines, list_lines, list_table, read_text
+
+MAX_FILES = 2_000_000
+
+_File = TypeVar("_File")
+_IMAGE = "image"
+_FILE_READERS: dict[str, Callable[[Path, str | None], Listing]] = {
+    ".txt": lambda path, _: list_lines(path),
+    **dict.fromkeys((".jsonl", ".ndjson"), list_json_lines),
+    **dict.fromkeys((".csv", ".tsv"), list_table),
+    **dict.fromkeys(ARRAY_SUFFIXES, lambda path, _: list_array_file(path)),
+}
+_KINDS = (_IMAGE, ".parquet", *_FILE_READERS)
+# Inside a folder, a file of these kinds is one example.
+_EXAMPLE_READERS: dict[str, Callable[[str], object]] = {
+    _IMAGE: open_image,
+    ".txt": lambda path: read_text(path).strip(),
+    ".npy": read_array_example,
+}
+
+
+def as_paths(given: object) -> list[str]:
+    """The paths that `given` names; none if it is something else, such as a list of sentences."""
+    if isinstance(given, str | os.PathLike):
+        return [os.fspath(given)]
+    if not isinstance(given, list | tuple) or not all(isinstance(item, str | os.PathLike) for item in given):
+        return []
+    # A majority decides, so that a typo does not turn paths into text, nor a stray "a/b" text into paths.
+    votes = [not isinstance(item, str) or _looks_like_path(item) for item in given[:100]]
+    return [os.fspath(item) for item in given] if 2 * sum(votes) >= len(votes) else []
+
+
+def list_paths(patterns: Sequence[str], text_column: str | None) -> Listing:
+    paths = _bounded((path for pattern in patterns for path in _expand(pattern)), patterns[0])
+    parts = []
+    for kind, group in groupby(paths, lambda path: None if Path(path).is_dir() else _kind(path)):
+        if kind is None:
+            parts += [_list_folder(folder, text_column) for folder in group]
+        else:
+            parts.append(_list_files(kind, list(group), text_column))
+    return concatenate(parts)
+
+
+def _list_files(kind: str, files: Sequence[str], text_column: str | None) -> Listing:
+    if kind == _IMAGE:
+        images, notes = _images_among(files)
+        return Listing(len(images), lambda row: open_image(images[row]), images.__getitem__, (), notes)
+    if kind == ".parquet":
+        return list_parquet([Path(file) for file in files], text_column)
+    if kind not in _FILE_READERS:
+        raise CoherenceError(f"{files[0]} is not of a kind that can be read: {', '.join(_KINDS)}.")
+    return concatenate([_FILE_READERS[kind](Path(file), text_column) for file in files])
+
+
+def _list_folder(folder: str, text_column: str | None) -> Listing:
+    # Sorted by class, then folder, then name, as torchvision's ImageFolder has them.
+    found = sorted(_bounded(_walk(folder, "", frozenset()), folder))
+    kinds = Counter(_kind(file) for _, _, file in found)
+    # Text and tables that lie among images are their captions and annotations.
+    kind = _IMAGE if kinds[_IMAGE] else max(_KINDS, key=kinds.__getitem__)
+    if not kinds[kind]:
+        raise CoherenceError(f"{folder} holds no files of a kind that can be read: {', '.join(_KINDS)}.")
+    files = [file for _, _, file in found if _kind(file) == kind]
+    others = ", ".join(
+        f"{count} {other or 'unnamed'}" for other, count in kinds.most_common(6) if other != kind
+    )
+    notes: tuple[str, ...] = (
+        (f"Only the {kind} files in {folder} are read, not: {others}.",) if others else ()
+    )
+    if kind not in _EXAMPLE_READERS:
+        listing = _list_files(kind, files, text_column)
+        return replace(listing, notes=notes + listing.notes)
+    files, more = (
+        _images_among(files)
+        if kind == _IMAGE
+        else (files, (f"Each {kind} file in {folder} is one example.",))
+    )
+    notes += more
+    homes = [os.path.dirname(file) for file in files]  # noqa: PTH120 (a Path for each file is slow)
+    class_of = class_folders(folder, homes)
+    tops = {entry.name for entry in _visible(folder) if entry.is_dir()}
+    names = set(class_of.values()) - {""}
+    # An empty folder beside the classes still has its number.
+    classes = tuple(sorted(tops if names and names <= tops and not (kind == _IMAGE and more) else names))
+    labels = [class_of[home] if len(tops) > 1 and len(classes) > 1 else None for home in homes]
+    read = _EXAMPLE_READERS[kind]
+    return Listing(len(files), lambda row: (read(files[row]), labels[row]), files.__getitem__, classes, notes)
+
+
+def _images_among(files: Sequence[str]) -> tuple[list[str], tuple[str, ...]]:
+    images = without_annotations(files)
+    note = f"Left out {len(files) - len(images):,} masks or other annotations that are named after images."
+    return images, (note,) * (len(images) < len(files))
+
+
+def _walk(folder: str, top: str, above: frozenset[Path]) -> Iterator[tuple[str, str, str]]:
+    """(first-level folder, folder, file) for every visible file. Links are followed, but not in circles."""
+    real = Path(folder).resolve()
+    if real in above:
+        return
+    for entry in _visible(folder):
+        if entry.is_dir():
+            yield from _walk(entry.path, top or entry.name, above | {real})
+        else:
+            yield top, folder, entry.path
+
+
+def _visible(folder: str) -> Iterator[os.DirEntry[str]]:
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if not entry.name.startswith(".") and entry.name not in ("__MACOSX", "Thumbs.db", "desktop.ini"):
+                yield entry
+
+
+def _expand(pattern: str) -> list[str]:
+    path = os.path.expanduser(pattern)  # noqa: PTH111 (Path would turn "" into ".")
+    if os.path.exists(path):  # noqa: PTH110 (Path.exists raises on a sentence too long to be a name)
+        return [path]
+    matches = sorted(_bounded(glob.iglob(path, recursive=True), pattern))  # noqa: PTH207 (absolute patterns)
+    # A pattern such as photos/* also matches notes; one such as photos/** matches a folder and its files.
+    files = [match for match in matches if _kind(match) in _KINDS]
+    matches = [file for file in files if _kind(file) == _IMAGE] or files or matches
+    if not matches:
+        hint = " Give text as a list of strings." if " " in pattern and _kind(pattern) not in _KINDS else ""
+        raise CoherenceError(f"There is no such file or folder: {pattern[:200]!r}.{hint}")
+    return matches
+
+
+def _bounded(files: Iterable[_File], place: str) -> list[_File]:
+    listed = list(islice(files, MAX_FILES + 1))
+    if len(listed) > MAX_FILES:
+        raise CoherenceError(f"{place} has more than the limit of {MAX_FILES:,} files. Give a part of it.")
+    return listed
+
+
+def _kind(path: str) -> str:
+    suffix = os.path.splitext(path)[1].lower()  # noqa: PTH122 (a Path for each of a million files is slow)
+    return _IMAGE if suffix in IMAGE_SUFFIXES else suffix
+
+
+def _looks_like_path(text: str) -> bool:
+    if "\n" in text or "://" in text:
+        return False
+    is_one_word = len(text.split()) == 1
+    has_separator = "/" in text or os.sep in text
+    return _kind(text) in _KINDS or (is_one_word and has_separator) or os.path.exists(text)  # noqa: PTH110

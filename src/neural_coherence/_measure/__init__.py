@@ -1,1 +1,0 @@
-"""Everything that runs the model: examples and weights go in, `Trajectories` come out."""

@@ -1,0 +1,173 @@
+"""What is read at every checkpoint: the same collectors, on the same source and target examples."""
+
+import copy
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import cached_property, partial
+
+import numpy as np
+import torch
+
+from neural_coherence._examples.frozen import Examples
+from neural_coherence._examples.labels import as_indices, label_notes, output_indices
+from neural_coherence._examples.listing import spread
+from neural_coherence._examples.preprocessing import Preprocessing
+from neural_coherence._examples.sets import ExampleSets, role_of
+from neural_coherence._models.batching import MAX_BATCH, uses_batch_statistics
+from neural_coherence._models.by_name import BuiltModel
+from neural_coherence._models.calling import unwrapped
+from neural_coherence._probe.collectors import KEPT_WIDTH, Answers, Collector, Features, Outputs
+from neural_coherence._probe.moments import Moments
+from neural_coherence._probe.probe import Probe
+from neural_coherence._probe.reducer import Reducer
+from neural_coherence._probe.setup_check import CHECKED_COUNTS, Predictions
+from neural_coherence._results.entries import Arrays, ExampleInfo, Header
+from neural_coherence._results.notes import Kind, Note
+from neural_coherence._results.stamps import digest
+from neural_coherence._results.store import VERSION
+from neural_coherence._results.trajectories import ACCURACY, SOURCE, Trajectories, target_key
+from neural_coherence._rules.rule import Head, Rule
+from neural_coherence._settings import Precision, ProbeSettings
+
+KEPT_EXAMPLES = 512  # of a larger target, a sample of this many has its outputs and features kept
+
+
+class Measurement:
+    """Reads a model at whatever weights it holds. The examples are decoded once, here."""
+
+    def __init__(
+        self, built: BuiltModel, source: object, targets: Mapping[str, object], settings: ProbeSettings
+    ) -> None:
+        settings = replace(
+            settings,
+            preprocess=settings.preprocess or built.preprocess,
+            forward=settings.forward or built.forward,
+        )
+        self.model, self._description, self._groups = (
+            unwrapped(built.model),
+            built.description,
+            settings.groups,
+        )
+        preprocessing = Preprocessing.of(self.model, built.config_places, settings)
+        self.sets = ExampleSets(source, targets, preprocessing, settings.max_source)
+        self.source, self.targets = self.sets.source, self.sets.targets
+        self.probe = Probe(self.model, self.source, settings)
+        if uses_batch_statistics(self.model):
+            # Then the batch is part of the result, so source and target get batches of one size.
+            size = max(2, min(MAX_BATCH, len(self.source), *map(len, self.targets.values())))
+            self.probe.fixed_batch_size, self.source = (
+                size,
+                self.source.sample(len(self.source) // size * size),
+            )
+        self.tune(settings.precision or "float32")
+        self.indices = output_indices(self.model, self.source, self.probe.width, built.config_places)
+        self.kept = {name: np.array(spread(len(one), KEPT_EXAMPLES)) for name, one in self.targets.items()}
+        self._reducer = Reducer([layer.width for layer in self.probe.layer_map.layers])
+        self._reads_source = True
+
+    @property
+    def layers(self) -> tuple[str, ...]:
+        """The measured layers, in execution order."""
+        return tuple(layer.name for layer in self.probe.layer_map.layers)
+
+    @property
+    def has_labelled_source(self) -> bool:
+        return as_indices(self.source, self.indices)[1]
+
+    def tune(self, precision: Precision) -> Precision:
+        return self.probe.tune([self.source, *self.targets.values()], precision)
+
+    def narrow_to(self, rule: Rule[Trajectories], head: Head) -> None:
+        """Stop measuring the source's moments, most of the work, if this rule will not read them."""
+        self._reads_source = rule.reads_source_moments(head, (self.probe.width or math.inf) <= KEPT_WIDTH)
+
+    def portable(self, with_accuracy: bool) -> "Measurement":
+        """A copy for another process: with all that `read` needs, and without the user's datasets."""
+        twin = copy.copy(self)
+        twin._scored = self._scored if with_accuracy else None
+        del twin.sets
+        return twin
+
+    def read(self, with_accuracy: bool) -> Arrays:
+        """One checkpoint's numbers."""
+        probe, layer_map = self.probe, self.probe.layer_map
+        moments = partial(Moments, layer_map.layers, self._reducer, probe.caller)
+        found = {SOURCE: {"moments": np.empty((0, 4))}}
+        with probe.caller.evaluating():
+            if self._reads_source:
+                found[SOURCE] = probe.run(self.source, SOURCE, moments(groups=0))
+            for name, examples in self.targets.items():
+                collectors: list[Collector] = [moments(groups=self._groups)]
+                collectors += [Outputs(self.kept[name], probe.task)] if probe.task else []
+                collectors += [Features(self.kept[name], layer_map.head)] if layer_map.head else []
+                found[target_key(name)] = probe.run(examples, role_of(name), *collectors)
+        if (
+            probe.caller.device.type != "cpu"
+        ):  # a training needs that memory, and there it is cheap to get again
+            self._reducer = Reducer(self._reducer.widths.tolist())
+        arrays = {f"{key}/{name}": array for key, some in found.items() for name, array in some.items()}
+        if with_accuracy and self._scored and (predictions := self._predict(self._scored)):
+            arrays[ACCURACY] = np.array(predictions.accuracy)
+        return arrays
+
+    def source_predictions(self) -> Iterator[Predictions]:
+        """On ever more labelled source examples, which are read only when they are asked for."""
+        for count in CHECKED_COUNTS:
+            examples = self.sets.read_source(count)
+            yield from filter(None, [self._predict(examples)])
+            if examples.total <= count:
+                return
+
+    def header(self) -> Header:
+        """What is common to every reading."""
+        roles = {SOURCE: self.source} | {role_of(name): one for name, one in self.targets.items()}
+        notes = [Note(Kind.MODEL, self._description)] * bool(self._description)
+        notes += [note for one in roles.values() for note in one.notes]
+        notes += [note for role, one in roles.items() for note in label_notes(one, self.indices, role)]
+        if self._reads_source and self.source.total > len(self.source):
+            notes.append(
+                Note(
+                    Kind.SOURCE_SAMPLE,
+                    f"Source moments: {len(self.source)} of its {self.source.total:,} examples.",
+                )
+            )
+        if (caller := self.probe.caller).autocast:
+            notes.append(
+                Note(Kind.PRECISION, "Measured in bfloat16. Set precision to float32 to turn that off.")
+            )
+        source, *targets = (ExampleInfo(len(one), *as_indices(one, self.indices)) for one in roles.values())
+        return Header(
+            layers=self.layers,
+            source=source,
+            targets=dict(zip(self.targets, targets, strict=True)),
+            precision=str(torch.bfloat16 if caller.autocast else caller.dtype).split(".")[1],
+            notes=tuple(dict.fromkeys(notes)),
+            task=self.probe.task.name if self.probe.task else Header.task,
+        )
+
+    def fingerprint(self, with_accuracy: bool) -> str:
+        """Changes with the examples, the settings and the architecture. It cannot see the model's code."""
+        scored = self._scored if with_accuracy else None
+        return digest(
+            VERSION,
+            repr(self.model),
+            sorted({str(parameter.dtype) for parameter in self.model.parameters()}),
+            (self.layers, self._groups, self._reads_source and self.source.digest),
+            (self.probe.caller.channels_last, self.probe.caller.autocast),
+            {name: examples.digest for name, examples in self.targets.items()},
+            scored and (scored.digest, as_indices(scored, self.indices)),
+        )
+
+    @cached_property
+    def _scored(self) -> Examples | None:
+        """The labelled source examples. Read only when a score is missing, since they are many."""
+        return self.sets.read_source() if self.has_labelled_source else None
+
+    def _predict(self, examples: Examples) -> Predictions | None:
+        labels, are_outputs = as_indices(examples, self.indices)
+        if not (self.probe.task and are_outputs):
+            return None
+        with self.probe.caller.evaluating():
+            predicted = self.probe.run(examples, SOURCE, Answers(self.probe.task))["predicted"]
+        return Predictions(predicted, np.array(labels))

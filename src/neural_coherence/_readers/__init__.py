@@ -1,1 +1,0 @@
-"""Readers: what people have on disk becomes checkpoints, a model and examples."""

@@ -1,0 +1,171 @@
+"""Target examples as the model sees them, turned back into something to look at."""
+
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor, nn
+
+from neural_coherence._checkpoints import open_run
+from neural_coherence._errors import CoherenceError
+from neural_coherence._examples import Batch, Preprocessing, pretrained, read_examples
+from neural_coherence._examples.batches import real_tokens
+from neural_coherence._examples.items import IDS
+from neural_coherence._examples.listing import spread
+from neural_coherence._examples.sets import MAX_TARGET, prepared_note, role_of
+from neural_coherence._models.by_name import BuiltModel
+from neural_coherence._models.calling import unwrapped
+from neural_coherence._results.notes import Kind, Note
+from neural_coherence._settings import AnyPath, ProbeSettings, RunSettings
+
+SHOWN = 24
+SIDE = 128  # pixels
+MAX_CHARACTERS, MAX_VALUES = 600, 24
+SLACK = 0.02  # beyond black and white, which resampling may overshoot by
+
+
+@dataclass(frozen=True)
+class Gallery:
+    items: dict[int, Image.Image | str]  # by the example's position, from 1
+    captions: Sequence[str]
+    warnings: Sequence[str]
+
+
+class Previewer:
+    """Prepares examples as a measurement would. It runs no model."""
+
+    def __init__(
+        self,
+        model: nn.Module | str | None,
+        checkpoints: AnyPath | Sequence[AnyPath] | None,
+        reading: RunSettings,
+        probing: ProbeSettings,
+    ) -> None:
+        built = BuiltModel(unwrapped(model) if isinstance(model, nn.Module) else nn.Identity())
+        # The run's files may be gone, or name no model. If that matters, the notes will differ and say so.
+        with suppress(CoherenceError):
+            if checkpoints is not None:
+                built = open_run(checkpoints, reading, read_log=False).model(model)
+        self._model, self._places, self._preprocess = (
+            built.model,
+            built.config_places,
+            probing.preprocess or built.preprocess,
+        )
+        self._preprocessing = Preprocessing.of(
+            self._model, self._places, replace(probing, preprocess=self._preprocess)
+        )
+
+    def gallery(self, given: object, name: str, count: int | None, notes: Collection[Note]) -> Gallery:
+        """`count` and `notes` are the measurement's, to tell whether the model saw these as they are here."""
+        role, has_repeats = role_of(name), any(note.kind == Kind.DUPLICATES for note in notes)
+        read = partial(
+            read_examples, given, self._preprocessing, role=role, prepared=prepared_note(role) in notes
+        )
+        examples = read(limit=MAX_TARGET if has_repeats else SHOWN)
+        if not self._preprocessing.pixel_scale.fix() and not isinstance(given, Iterator):
+            examples = read(limit=MAX_TARGET if has_repeats else SHOWN)
+        if has_repeats:
+            examples = examples.distinct(role)
+        used = len(examples) if has_repeats else min(examples.total, MAX_TARGET)
+        examples = examples.sample(SHOWN)
+        inputs = [_main_input(examples.batch([row])) for row in range(len(examples))]
+        items: Sequence[Image.Image | str]
+        if all(map(_is_image, inputs)):
+            items, caption = self._pictures(torch.stack(inputs).float())
+        elif real_tokens(examples.batch([0])) is not None and not inputs[0].is_floating_point():
+            items, caption = self._texts(inputs)
+        else:
+            items, caption = [_numbers(one) for one in inputs], "The values that the model was given."
+        positions = spread(examples.total, SHOWN)
+        warnings = [
+            f"These were prepared in another way than the measured ones. Here: “{note}” "
+            "Pass the model and the preprocessing that the measurement had."
+            for note in examples.notes
+            if note.kind == Kind.PREPROCESSING and not _is_among(note, notes)
+        ]
+        if count is not None and used != count:
+            warnings.append(f"These are {examples.total:,} examples, but the pick rests on {count:,}.")
+        sample = [f"These are {SHOWN} of {examples.total:,}."] * (examples.total > SHOWN)
+        numbered = {position + 1: items[row] for row, position in enumerate(positions)}
+        return Gallery(numbered, [caption, *sample], warnings)
+
+    def _pictures(self, images: Tensor) -> tuple[list[Image.Image], str]:
+        shape = f"At {images.shape[2]} x {images.shape[3]} pixels"
+        pixels = images.numpy()
+        for black, white in [*self._black_and_white(images[0]), (np.zeros(1), np.ones(1))]:
+            scaled = (pixels - black) / (white - black)
+            if scaled.min() >= -SLACK and scaled.max() <= 1 + SLACK:
+                return list(map(_thumbnail, scaled)), f"{shape}, with any normalisation undone."
+        low, high = pixels.min((0, 2, 3), keepdims=True), pixels.max((0, 2, 3), keepdims=True)
+        stretched = (pixels - low) / np.where(high > low, high - low, 1)
+        caption = f"{shape}. Their normalisation is unknown, so each channel is stretched to its own range."
+        return list(map(_thumbnail, stretched)), caption
+
+    def _black_and_white(self, like: Tensor) -> list[tuple[np.ndarray, np.ndarray]]:
+        """What the preprocessing makes of them, if it takes images. That undoes even the user's own."""
+        mode = "L" if len(like) == 1 else "RGB"
+        plain = [Image.new(mode, (like.shape[2], like.shape[1]), colour) for colour in ("black", "white")]
+        with suppress(CoherenceError):
+            probes = read_examples(plain, self._preprocessing, role="blank")
+            ends = [_main_input(probes.batch([row])) for row in range(2)]
+            if all(_is_image(one) and len(one) == len(like) for one in ends):
+                black, white = (np.median(one.float().numpy(), (1, 2), keepdims=True) for one in ends)
+                return [(black, white)] * bool((black != white).all())
+        return []
+
+    def _texts(self, sequences: Sequence[Tensor]) -> tuple[list[str], str]:
+        if (tokenizer := self._tokenizer()) is None:
+            return [
+                _numbers(ids) for ids in sequences
+            ], "Token ids. To read them, pass the tokenizer as preprocess."
+        texts = [f"{_cut(tokenizer.decode(ids.tolist()))} ({len(ids):,} tokens)" for ids in sequences]
+        return texts, "Decoded from the tokens that the model was given."
+
+    def _tokenizer(self) -> Any:
+        if pretrained.comes_from("transformers", self._preprocess):
+            return getattr(self._preprocess, "tokenizer", self._preprocess)
+        with suppress(CoherenceError):
+            return pretrained.find_tokenizer(self._model, self._places)[0]
+        return None
+
+
+def _main_input(batch: Batch) -> Tensor:
+    """Of a batch of one example, without its padding."""
+    if isinstance(batch, Tensor):
+        return batch[0]
+    if IDS in batch and "pixel_values" not in batch and (real := real_tokens(batch)) is not None:
+        return batch[IDS][real]
+    return max(batch.values(), key=Tensor.numel)[0]
+
+
+def _is_among(note: str, notes: Collection[str]) -> bool:
+    """Where the settings were found does not matter: the run may have moved since."""
+    return any(note.rpartition("): ")[2] == other.rpartition("): ")[2] for other in notes)
+
+
+def _is_image(values: Tensor) -> bool:
+    return values.ndim == 3 and len(values) in (1, 3, 4)
+
+
+def _thumbnail(pixels: np.ndarray) -> Image.Image:
+    channels = (pixels[:3].clip(0, 1) * 255).round().astype(np.uint8).transpose(1, 2, 0)
+    image = Image.fromarray(channels[..., 0] if len(pixels) == 1 else channels)
+    image.thumbnail((SIDE, SIDE))
+    return image
+
+
+def _numbers(values: Tensor) -> str:
+    form = ".3g" if values.is_floating_point() else ""
+    first = " ".join(format(value, form) for value in values.flatten()[:MAX_VALUES].tolist())
+    return first + f" … (shape {list(values.shape)})" * (values.numel() > MAX_VALUES)
+
+
+def _cut(text: str) -> str:
+    """The end stays, since that is where a text may have been truncated."""
+    half = MAX_CHARACTERS // 2
+    return text if len(text) <= MAX_CHARACTERS else f"{text[:half]} … {text[-half:]}"

@@ -1,0 +1,1 @@
+"""What was measured and what was assumed, in memory and on disk. Nothing here imports torch."""

@@ -1,0 +1,227 @@
+"""Measure saved weights, one checkpoint after another."""
+
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from neural_coherence._checkpoints import open_run
+from neural_coherence._checkpoints.records import Checkpoint
+from neural_coherence._checkpoints.run import SavedRun
+from neural_coherence._cluster.session import check_cluster_options
+from neural_coherence._errors import CheckpointError, CoherenceError
+from neural_coherence._examples.sets import named_targets
+from neural_coherence._models.acceleration import has_fast_bfloat16
+from neural_coherence._models.placement import borrowed
+from neural_coherence._probe.measurement import Measurement
+from neural_coherence._results.entries import Entry, Header, Origin
+from neural_coherence._results.stamps import stamp_of
+from neural_coherence._results.store import Store
+from neural_coherence._results.trajectories import WEIGHTS, Trajectories
+from neural_coherence._rules.checkpoints import RULES
+from neural_coherence._rules.rule import Head, rule_named
+from neural_coherence._settings import AnyPath, Precision, ProbeSettings, RunSettings, WeightsChoice
+from neural_coherence._sweep.reader import CheckpointReader, Reading, check_saved_run
+from neural_coherence._sweep.remote import on_cluster
+from neural_coherence._sweep.reuse import reusable
+
+Progress = Callable[[int, int], None]
+MIN_CHECKPOINTS = 2
+
+
+def measure(
+    model: nn.Module | str | None,
+    checkpoints: AnyPath | Sequence[AnyPath],
+    *,
+    source: object,
+    target: object = None,
+    source_score: Sequence[float] | Mapping[int, float] | AnyPath | None = None,
+    higher_is_better: bool | None = None,
+    metric: str | None = None,
+    weights: WeightsChoice = "auto",
+    store: AnyPath | None = None,
+    only_for: str | None = None,
+    head: Head = "reuse",
+    device: str | torch.device | None = None,
+    precision: Precision = "auto",
+    ray: bool | str = False,
+    trust_pickle: bool = False,
+    progress: Progress | None = None,
+    **options: Any,
+) -> Trajectories:
+    """Measure every checkpoint of a run on source and target examples.
+
+    Args:
+        model: The architecture, which is left as it was found. Or `"timm:NAME"`, `"torchvision:NAME"`,
+            `"FILE.py:factory"`; or None to build it from the run's own files.
+        checkpoints: A run's folder, a list of checkpoints in training order, or `"hf://org/name"`.
+        source: Held-out examples of the training data. A tensor, a list, a Dataset, a DataLoader, a
+            dict of tensors or a path.
+        target: Examples of the data that the model will meet.
+        source_score: One validation score a checkpoint, as a list, by step, or as a CSV file. By
+            default it comes from the trainer's log, or else is the accuracy on a labelled `source`.
+        store: A file that gets each checkpoint's numbers as they come, so that the sweep resumes.
+        only_for: A rule's name, to measure no more than it reads with this `head`. For "auto" on a
+            classifier that is the target alone, and several times faster.
+        progress: Called as `progress(done, total)`.
+        **options: `targets`, several by name, and the fields of `ProbeSettings`. The other keywords are
+            those of `RunSettings`.
+
+    Returns:
+        The measurements, for `select_checkpoint` and `report`.
+
+    Raises:
+        CoherenceError: The run, the model or the examples cannot be used, or do not fit together.
+        StoreError: `store` cannot be written, or holds another run.
+
+    Example:
+        >>> run = nc.measure(model, "runs/exp1", source="data/val", target=five_images)
+    """
+    targets = named_targets(target, options.pop("targets", None))
+    probing = ProbeSettings.of(options | {"precision": precision})
+    reading = RunSettings(
+        metric=metric,
+        scores=source_score,
+        higher_is_better=higher_is_better,
+        weights=weights,
+        trust_pickle=trust_pickle,
+        device=None if device is None else str(device),
+        ray=ray,
+    )
+    sweep = Sweep(open_run(checkpoints, reading), model, source, targets, reading, probing)
+    return sweep.measure(None if store is None else Store(Path(store)), only_for, head, progress)
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """A saved run, and all that it is measured with."""
+
+    saved: SavedRun
+    model: nn.Module | str | None
+    source: object
+    targets: Mapping[str, object]
+    reading: RunSettings
+    probing: ProbeSettings
+
+    @contextmanager
+    def prepared(self) -> Iterator[Measurement]:
+        """With the model in place. The user's gets its weights back afterwards."""
+        is_users, built = isinstance(self.model, nn.Module), self.saved.model(self.model)
+        # With Ray, `device` is the workers', and here the model runs only to show its layers.
+        device = (None if is_users else "cpu") if self.reading.ray else self.reading.device
+        with borrowed(built.model, device, is_users):
+            yield Measurement(built, self.source, self.targets, self.probing)
+
+    def measure(
+        self, store: Store | None, only_for: str | None, head: Head, progress: Progress | None
+    ) -> Trajectories:
+        rule_named(only_for or "auto", RULES, head)
+        if self.reading.ray:
+            check_cluster_options(self.reading.ray, self.reading.device)
+        if message := shortage(len(self.saved.checkpoints), self.saved, list(map(str, self.saved.skipped))):
+            raise CoherenceError(message)
+        with self.prepared() as measurement:
+            return self.read_all(measurement, store, only_for, head, progress)
+
+    def read_all(
+        self,
+        measurement: Measurement,
+        store: Store | None,
+        only_for: str | None,
+        head: Head,
+        progress: Progress | None,
+    ) -> Trajectories:
+        saved, precision = self.saved, self.probing.precision or "float32"
+        if self.probing.check_setup and (head == "reuse" or saved.lacks_scores):
+            check_saved_run(saved, measurement)
+        if only_for is not None:
+            measurement.narrow_to(RULES[only_for], head)
+        with ExitStack() as stack:
+            if self.reading.ray:
+                read = stack.enter_context(on_cluster(saved, measurement, self.reading, precision))
+            else:
+                if precision == "bfloat16" and not has_fast_bfloat16(measurement.probe.caller.device):
+                    warnings.warn(
+                        "This hardware is not built for bfloat16; float32 is far faster on it.", stacklevel=2
+                    )
+                read = CheckpointReader(saved, measurement).readings
+            prefix, known = "", set[str]()
+            if store:
+                stack.callback(store.close)
+                setup = measurement.fingerprint(saved.lacks_scores)
+                prefix, known = reusable(store, setup, saved.checkpoints, lambda some: list(read(some, ())))
+            gathered = _Gathered(saved, header_of(saved, measurement), store, prefix)
+            readings = stack.enter_context(closing(read(saved.checkpoints, known)))
+            entries = gathered.entries(readings, progress or (lambda done, total: None))
+            run = Trajectories.from_entries(gathered.header, entries, len(saved.checkpoints))
+        return replace(run, header=replace(run.header, left_out=gathered.header.left_out))
+
+
+def header_of(saved: SavedRun, measurement: Measurement) -> Header:
+    header = measurement.header()
+    return replace(
+        header,
+        metric=saved.metric,
+        higher_is_better=saved.higher_is_better,
+        notes=(*saved.notes, *header.notes),
+        skipped=tuple(map(str, saved.skipped)),
+        origin=Origin(saved.weights == "EMA", saved.address),
+    )
+
+
+def shortage(count: int, saved: SavedRun, left_out: Sequence[str]) -> str | None:
+    """Why `count` checkpoints are too few, if they are."""
+    if count >= MIN_CHECKPOINTS:
+        return None
+    reasons = "".join(f"\n  left out {line}" for line in left_out[:5])
+    advice = f" {saved.keep_more}" * (len(saved.checkpoints) < MIN_CHECKPOINTS)
+    return f"Too few usable checkpoints: {count}, and a choice needs {MIN_CHECKPOINTS}.{advice}{reasons}"
+
+
+@dataclass
+class _Gathered:
+    """Sends each checkpoint's numbers to the store as they come, and notes what is left out."""
+
+    saved: SavedRun
+    header: Header
+    store: Store | None
+    prefix: str
+
+    def entries(self, readings: Iterable[Reading | CheckpointError], progress: Progress) -> Iterator[Entry]:
+        store, checkpoints = self.store, self.saved.checkpoints
+        listed: dict[bytes, Entry] = {}  # by their weights, and without their arrays
+        keys: set[str | None] = set()
+        stamps = [stamp_of(one.path) for one in checkpoints]  # before reading, so that any later write shows
+        progress(0, len(checkpoints))
+        for index, (checkpoint, reading) in enumerate(zip(checkpoints, readings, strict=True)):
+            if isinstance(reading, CheckpointError):
+                self._leave_out(checkpoint, reading)
+            else:
+                key = self.prefix + reading.key
+                arrays = store.reading(key) if store and not reading.arrays else reading.arrays
+                entry = Entry(
+                    checkpoint.step, checkpoint.location, checkpoint.score, arrays, key, stamps[index]
+                )
+                if twin := listed.get(weights := arrays[WEIGHTS].tobytes()):
+                    self._leave_out(checkpoint, f"the same weights as {twin.path}")
+                else:
+                    if store and reading.arrays:
+                        store.write(
+                            replace(self.header, expected=len(checkpoints)), [*listed.values(), entry], keys
+                        )
+                    listed[weights] = replace(entry, arrays={})
+                    keys.add(key)
+                    yield entry
+            progress(index + 1, len(checkpoints))
+        if message := shortage(len(listed), self.saved, self.header.left_out):
+            raise CoherenceError(message)
+        if store:
+            store.write(self.header, list(listed.values()), keys)
+
+    def _leave_out(self, checkpoint: Checkpoint, reason: object) -> None:
+        self.header = replace(self.header, left_out=(*self.header.left_out, f"{checkpoint.path}: {reason}"))
