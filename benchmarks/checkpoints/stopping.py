@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 import neural_coherence as nc
-from neural_coherence._training.stopping import waited
+from neural_coherence._training.history import waited
 
 from . import replay
 from .trials import SHOWN, draws, unlabelled

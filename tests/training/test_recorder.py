@@ -23,9 +23,12 @@ from training.trainings import (
 )
 
 import neural_coherence as nc
+from neural_coherence._probe import measurement
+from neural_coherence._results.notes import Kind
 from neural_coherence._results.store import Store, opened
 from neural_coherence._training import live_weights
-from neural_coherence._training.stopping import DEFAULT_PATIENCE, waited
+from neural_coherence._training.history import waited
+from neural_coherence._training.recorder import DEFAULT_PATIENCE
 
 pytestmark = pytest.mark.filterwarnings("error:neural-coherence")
 
@@ -143,7 +146,9 @@ def test_says_when_the_budget_cost_the_pick(model, tmp_path):
         seen = record(recorder, model, [0.1], start=3)
     record(recorder, model, [0.0], start=4)  # said once
     assert recorder.choice.path is None
-    assert "were not kept" in str(nc.select_checkpoint(nc.load(tmp_path / "trajectories.ncoh")))
+    stored = nc.select_checkpoint(nc.load(tmp_path / "trajectories.ncoh"))
+    assert Kind.NOT_KEPT in [note.kind for note in stored.run.header.notes]
+    assert "were not kept" in str(stored)
     with pytest.warns(RuntimeWarning, match="Restoring step 3"):
         assert recorder.restore() == 3
     assert_same_weights(weights_of(model), seen[3])
@@ -216,6 +221,29 @@ def test_a_result_without_the_trainings_name_resumes_in_place(model, keep, tmp_p
     assert [len(nc.load(path)) for path in tmp_path.glob("*.ncoh")] == [3]
 
 
+@pytest.mark.parametrize("has_folder", [True, False])
+def test_a_recording_of_a_large_targets_first_examples_goes_on_with_those(
+    model, has_folder, tmp_path, monkeypatch
+):
+    target = torch.randn(700, 6, generator=torch.Generator().manual_seed(0))
+    options = {"target": target, "folder": tmp_path if has_folder else None}
+    with monkeypatch.context() as format_1:
+        format_1.setattr(measurement, "spread", lambda count, most: range(min(count, most)))
+        first = recorder_of(model, **options)
+    seen = record(first, model, [0.1, 0.2])
+    assert first.trajectories.target_domain.kept is None
+
+    resumed = recorder_of(model, **options)
+    resumed.load_state_dict(first.state_dict())
+    seen |= record(resumed, model, [0.3], start=3)
+
+    run = nc.load(tmp_path / "trajectories.ncoh") if has_folder else resumed.trajectories
+    assert run.target_domain.kept_rows.tolist() == list(range(512))
+    for logits, weights in zip(run.target_domain.logits, seen.values(), strict=True):
+        model.load_state_dict(weights)
+        torch.testing.assert_close(torch.from_numpy(logits), model.eval()(target[:512]))
+
+
 def test_two_trainings_at_once_keep_a_result_each(model, tmp_path):
     older, newer = recorder_of(model, folder=tmp_path), recorder_of(model, folder=tmp_path)
     record(older, model, [1])
@@ -282,7 +310,8 @@ def test_nan_is_left_out_and_training_goes_on(model, tmp_path):
     model.load_state_dict(seen[1])
     record(recorder, model, [0.4], start=3)
     assert recorder.trajectories.steps.tolist() == [1, 3]
-    assert any("Left out step 2" in line for line in recorder.choice.warnings)
+    (left_out,) = (note for note in recorder.choice.warnings if note.kind == Kind.LEFT_OUT)
+    assert "step 2" in left_out
 
 
 def test_a_full_disk_warns_and_loses_no_numbers(model, tmp_path, monkeypatch):

@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
-from tempfile import TemporaryFile
 from typing import Any
 
 import numpy as np
@@ -20,6 +19,7 @@ from neural_coherence._models.weights import weights_digest
 from neural_coherence._results.domain import Domain
 from neural_coherence._results.entries import Header
 from neural_coherence._results.stamps import digest
+from neural_coherence._results.store import make_folder
 from neural_coherence._results.trajectories import Trajectories, load
 from neural_coherence._rules.datasets.evidence import Trial
 from neural_coherence._rules.datasets.mixtures import Mixture
@@ -30,13 +30,7 @@ class TrialStore:
     """A trial's name changes with the examples and with how they are measured."""
 
     def __init__(self, folder: Path, examples: CandidateExamples, settings: ProbeSettings) -> None:
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-            TemporaryFile(dir=folder).close()
-        except OSError as error:
-            raise StoreError(
-                f"Cannot write to the folder {folder}: {error.strerror}. Choose another."
-            ) from error
+        make_folder(folder)
         deciding = {name: value for name, value in sorted(vars(settings).items()) if value is not None}
         deciding = {name: deciding[name] for name in deciding if name not in ("batch_size", "check_setup")}
         described = {name: _described(name, value, examples, settings) for name, value in deciding.items()}

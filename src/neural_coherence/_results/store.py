@@ -114,8 +114,7 @@ class Store:
         self._written = len(entries)
 
     def _keep(self, entry: Entry) -> str:
-        # safetensors writes wrong values for an array that is not contiguous.
-        blob = safetensors.numpy.save({name: np.array(a, order="C") for name, a in entry.arrays.items()})
+        blob = packed(entry.arrays)
         checksum = xxhash.xxh3_128_hexdigest(blob)
         row = entry.key or checksum, blob, checksum
         is_kept = "SELECT 1 FROM readings WHERE key = ? AND arrays = ? AND checksum = ?"
@@ -170,6 +169,20 @@ def opened(path: Path) -> Iterator[tuple[Header, Iterator[Entry], int]]:
         listed = _listed(database)
         entries = (replace(one, arrays=_reading(database, str(one.key))) for one in listed)
         yield _header(json.loads(_verified(*headers[0]))), entries, len(listed)
+
+
+def packed(reading: Arrays) -> bytes:
+    # safetensors writes wrong values for an array that is not contiguous.
+    return safetensors.numpy.save({name: np.array(array, order="C") for name, array in reading.items()})
+
+
+def make_folder(folder: Path) -> None:
+    """For results that are yet to come. Raises now if they could not be written."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise StoreError(f"Cannot write to the folder {folder}: {error.strerror}. Choose another.") from error
 
 
 def home_of(path: str) -> str:

@@ -12,17 +12,16 @@ of the run from taking the weights for its own.
 import os
 import re
 import shutil
-import tempfile
 import uuid
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from neural_coherence._errors import CoherenceError, StoreError
+from neural_coherence._errors import StoreError
 from neural_coherence._files import drafted
 from neural_coherence._results.entries import Arrays, Entry, Header
-from neural_coherence._results.store import Store, UnusableFileError, opened
+from neural_coherence._results.store import Store, UnusableFileError, make_folder, opened
 from neural_coherence._training.history import Record
 
 RESULT, RESULTS = "trajectories.ncoh", "trajectories*.ncoh"
@@ -31,52 +30,46 @@ _OURS = re.compile(r"step--?\d+-[0-9a-f]{8}(\.safetensors)?(\.partial)?|\.[0-9a-
 
 
 class RecordingFolder:
-    def __init__(self, folder: Path, suffix: str) -> None:
-        self.folder, self._suffix = folder.expanduser().absolute(), suffix
+    def __init__(self, path: Path, suffix: str) -> None:
+        self.path, self._suffix = path.expanduser().absolute(), suffix
         self.training = _new_name()
         self.stored: set[str] = set()  # the readings that the result is known to hold
         self._resumed: set[str] = set()  # readings by which to know our result if it bears no name
 
-    def resume(self, training: str, keys: Iterable[str]) -> None:
-        self.training, self.stored, self._resumed = training, set(), set(keys)
+    def resume(self, training: str, keys: set[str]) -> None:
+        self.training, self.stored, self._resumed = training, set(), keys
 
     def check(self) -> None:
         """Fail now if the folder cannot be written, or something else has the result's name."""
-        try:
-            self.folder.mkdir(parents=True, exist_ok=True)
-            tempfile.TemporaryFile(dir=self.folder).close()
-        except OSError as error:
-            raise CoherenceError(f"Cannot write to {self.folder}: {error.strerror}.") from error
-        with closing(Store(self.folder / RESULT)) as store:
+        make_folder(self.path)
+        with closing(Store(self.path / RESULT)) as store:
             store.keys()
+
+    def weights_of(self, record: Record) -> Path:
+        return self._weights / self._name(record)
 
     def kept(self, records: Sequence[Record]) -> dict[int, str]:
         """The paths of those whose weights are here, by step."""
         present = {path.name for path in self._files()}
-        return {one.step: str(self._path(one)) for one in records if self._name(one) in present}
-
-    def add(self, record: Record, write: Callable[[Path], None]) -> None:
-        """The same reading need not mean the same weights, so these are always written afresh."""
-        with drafted(self._path(record), replace=True) as draft:
-            write(draft)
+        return {one.step: str(self.weights_of(one)) for one in records if self._name(one) in present}
 
     def prune(self, staying: Iterable[str]) -> None:
         for path in set(self._files()) - set(map(Path, staying)):
-            _remove(path)
+            shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
 
     def claim(self) -> Path | None:
         """Free the result's name for this training. Returns where another's result went."""
-        result, ours, aside = self.folder / RESULT, _aside(self.folder, self.training), None
+        result, ours, aside = self.path / RESULT, _aside(self.path, self.training), None
         if (owner := _owner(result)) not in (None, self.training, *self._resumed):
-            aside = result.rename(_vacant(self.folder, owner))
+            aside = result.rename(_vacant(self.path, owner))
         if ours.exists() and not result.exists():
             ours.rename(result)
         return aside
 
     def store(self, header: Header, entries: Sequence[Entry]) -> None:
         """Old steps lose their paths, so the whole list is written each time. Their readings need not be."""
-        path = _aside(self.folder, self.training)  # there if a newer training began while this one runs
-        path = path if path.exists() else self.folder / RESULT
+        path = _aside(self.path, self.training)  # there if a newer training began while this one runs
+        path = path if path.exists() else self.path / RESULT
         known = {f"{key}@{self.training}" for key in self.stored if path.exists()}
         with closing(Store(path)) as store:
             store.write(header, [replace(one, key=f"{one.key}@{self.training}") for one in entries], known)
@@ -85,7 +78,7 @@ class RecordingFolder:
     def readings(self, keys: set[str], before: Path) -> dict[str, Arrays]:
         """Those of `keys` that are found here, or in the folder that the training used `before`."""
         found: dict[str, Arrays] = {}
-        for path in {*self.folder.glob(RESULTS), *before.glob(RESULTS)}:
+        for path in {*self.path.glob(RESULTS), *before.glob(RESULTS)}:
             with suppress(StoreError), closing(Store(path)) as store:
                 held = {key.partition("@")[0]: key for key in store.keys()}  # noqa: SIM118
                 found |= {key: store.reading(held[key]) for key in (keys - found.keys()) & held.keys()}
@@ -94,21 +87,18 @@ class RecordingFolder:
     def inherit(self, records: Sequence[Record], before: Path) -> None:
         """Take over the weights from the folder used `before`, which stays as it is."""
         for record in records:
-            ours = self._path(record)
-            theirs = before / ours.relative_to(self.folder)
+            ours = self.weights_of(record)
+            theirs = before / ours.relative_to(self.path)
             if theirs.exists() and not ours.exists():
                 with drafted(ours) as draft:
                     _duplicate(theirs, draft)
 
     @property
     def _weights(self) -> Path:
-        return self.folder / f".weights-{self.training}"
+        return self.path / f".weights-{self.training}"
 
     def _name(self, record: Record) -> str:
         return f"step-{record.step}-{record.key[:8]}{self._suffix}"
-
-    def _path(self, record: Record) -> Path:
-        return self._weights / self._name(record)
 
     def _files(self) -> list[Path]:
         return [path for path in self._weights.glob("*") if _OURS.fullmatch(path.name)]
@@ -157,10 +147,6 @@ def _aside(folder: Path, training: str) -> Path:
 def _vacant(folder: Path, training: str | None) -> Path:
     path = _aside(folder, training or _new_name())
     return _vacant(folder, None) if path.exists() else path
-
-
-def _remove(path: Path) -> None:
-    shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
 
 
 def _duplicate(original: Path, copy: Path) -> None:

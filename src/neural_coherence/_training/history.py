@@ -1,15 +1,15 @@
 """The steps that a training has recorded, in a form that fits into the trainer's checkpoint."""
 
-import base64
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import asdict, dataclass
+from base64 import b64decode, b64encode
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
-import numpy as np
 import safetensors.numpy
 import xxhash
 
 from neural_coherence._results.entries import Arrays, Entry
+from neural_coherence._results.store import packed
 
 
 @dataclass
@@ -22,11 +22,11 @@ class Record:
     rating: float | None = None  # the rule's score of this step, at that time
 
 
+@dataclass
 class History:
-    def __init__(self) -> None:
-        self.records: list[Record] = []
-        self.left_out: list[tuple[int, str]] = []  # steps that could not be measured, and why
-        self._readings: dict[str, Arrays] = {}
+    records: list[Record] = field(default_factory=list)
+    readings: dict[str, Arrays] = field(default_factory=dict)  # by the records' keys
+    left_out: dict[int, str] = field(default_factory=dict)  # why these steps could not be measured
 
     @property
     def picks(self) -> list[int]:
@@ -34,50 +34,45 @@ class History:
 
     @property
     def last_step(self) -> int | None:
-        return max([*(one.step for one in self.records), *(step for step, _ in self.left_out)], default=None)
+        return max([*(one.step for one in self.records), *self.left_out], default=None)
 
     def rewind(self, step: int) -> None:
         """Forget `step` and all after it."""
         self.records = [record for record in self.records if record.step < step]
-        self.left_out = [one for one in self.left_out if one[0] < step]
-        self._readings = {record.key: self._readings[record.key] for record in self.records}
+        self.readings = {record.key: self.readings[record.key] for record in self.records}
+        self.left_out = {earlier: why for earlier, why in self.left_out.items() if earlier < step}
 
     def add(self, step: int, score: float | None, path: str | None, reading: Arrays) -> Record:
-        key = xxhash.xxh3_128_hexdigest(_packed(reading))
-        self._readings[key] = reading
+        key = xxhash.xxh3_128_hexdigest(packed(reading))
+        self.readings[key] = reading
         self.records.append(Record(step, score, path, key, self.records[-1].pick if self.records else step))
         return self.records[-1]
 
     def entries(self, kept: Mapping[int, str]) -> list[Entry]:
         """`kept` says where our own copies of the weights are, by step."""
         return [
-            Entry(one.step, kept.get(one.step, one.path), one.score, self._readings[one.key], one.key)
+            Entry(one.step, kept.get(one.step, one.path), one.score, self.readings[one.key], one.key)
             for one in self.records
         ]
 
     def state(self, stored: Collection[str]) -> dict[str, Any]:
-        """Plain JSON values. Readings are large, so those `stored` elsewhere go in by key only."""
-        return {
-            "records": [asdict(record) for record in self.records],
-            "left_out": [list(one) for one in self.left_out],
-            "readings": {
-                key: base64.b64encode(_packed(reading)).decode()
-                for key, reading in self._readings.items()
-                if key not in stored
-            },
-        }
+        """For JSON. Readings are large, so those `stored` elsewhere go in by key only."""
+        readings = {k: b64encode(packed(v)).decode() for k, v in self.readings.items() if k not in stored}
+        records = list(map(asdict, self.records))
+        return {"records": records, "left_out": list(self.left_out.items()), "readings": readings}
 
     @classmethod
-    def from_state(cls, state: Mapping[str, Any], fetch: Callable[[set[str]], dict[str, Arrays]]) -> Self:
-        """Without the records whose readings neither `state` nor `fetch` has."""
-        history, records = cls(), [Record(**fields) for fields in state["records"]]
-        readings = {k: safetensors.numpy.load(base64.b64decode(v)) for k, v in state["readings"].items()}
-        history._readings = readings | fetch({record.key for record in records} - readings.keys())
-        history.records = [record for record in records if record.key in history._readings]
-        history.left_out = [(step, reason) for step, reason in state["left_out"]]
-        return history
+    def from_state(cls, state: Mapping[str, Any], stored: Mapping[str, Arrays]) -> Self:
+        """Without the records whose readings are neither in `state` nor `stored`."""
+        readings = {key: safetensors.numpy.load(b64decode(text)) for key, text in state["readings"].items()}
+        readings |= stored
+        records = [Record(**fields) for fields in state["records"] if fields["key"] in readings]
+        return cls(records, readings, dict(state["left_out"]))
 
 
-def _packed(reading: Arrays) -> bytes:
-    # safetensors writes wrong values for an array that is not contiguous.
-    return safetensors.numpy.save({name: np.array(array, order="C") for name, array in reading.items()})
+def waited(picks: Sequence[int]) -> int:
+    """How many records have passed since the pick last moved later, given the pick after each.
+
+    Later than ever before, that is: a pick that swings between two old steps is no progress.
+    """
+    return len(picks) - 1 - picks.index(max(picks)) if picks else 0

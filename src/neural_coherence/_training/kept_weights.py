@@ -1,9 +1,8 @@
 """Which weights a training keeps within its budget, and what it says when that cost the pick."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from itertools import chain, zip_longest
 from pathlib import Path
 from typing import Any
@@ -11,11 +10,12 @@ from typing import Any
 from torch import Tensor, nn
 
 from neural_coherence._errors import CoherenceError
+from neural_coherence._files import drafted
 from neural_coherence._results.entries import Entry, Header
 from neural_coherence._results.notes import Kind, Note
 from neural_coherence._settings import AnyPath
 from neural_coherence._training.folder import RecordingFolder
-from neural_coherence._training.history import History, Record
+from neural_coherence._training.history import History
 from neural_coherence._training.live_weights import LiveWeights
 from neural_coherence._training.ranks import Ranks
 
@@ -30,23 +30,24 @@ class KeptWeights:
         self._ranks, self._budget = ranks, keep
         self._weights = None if folder is None or keep == 0 else LiveWeights(model, ranks)
         self._capacity = _capacity(keep, self._weights.size) if self._weights else 0
-        self._recording: RecordingFolder | None = None
+        self._folder: RecordingFolder | None = None
         self._kept: dict[int, str] = {}  # paths, by step
         self._said: str | None = None
         if "://" in str(folder):
             raise CoherenceError(f"Cannot write to {folder}. Pass a local folder=.")
         if folder is not None:
             suffix = "" if self._weights and self._weights.is_adapter else ".safetensors"
-            self._recording = ranks.share(RecordingFolder(Path(folder), suffix))
-            ranks.lead(self._recording.check)
+            self._folder = ranks.share(RecordingFolder(Path(folder), suffix))
+            ranks.lead(self._folder.check)
 
-    def update(self, history: History, ranking: Sequence[int], header: Callable[[], Header]) -> None:
+    def update(self, history: History, ranking: Sequence[int], header: Header) -> None:
         """After a step was recorded. `ranking` lists the steps, best first."""
-        if self._recording is None:
+        if (folder := self._folder) is None:
             return
         state = self._weights.gather() if self._weights else {}
-        write = partial(self._write, self._recording, history, ranking, header, state)
-        self._recording, self._kept = self._ranks.lead(write)
+        self._folder, self._kept = self._ranks.lead(
+            lambda: self._write(folder, history, ranking, header, state)
+        )
         if (missed := self._missed(ranking[0])) and missed != self._said:
             self._ranks.warn(missed)
         self._said = missed
@@ -67,61 +68,66 @@ class KeptWeights:
         return step
 
     def state(self, history: History) -> dict[str, Any]:
-        recording = self._recording
-        place = recording and {"folder": str(recording.folder), "training": recording.training}
-        return {"place": place, **history.state(recording.stored if recording else ())}
+        folder = self._folder
+        place = folder and {"folder": str(folder.path), "training": folder.training}
+        return {"place": place, **history.state(folder.stored if folder else ())}
 
     def resume(self, state: Mapping[str, Any]) -> History:
         """Deletes nothing: what came after the saved step goes only once a step is recorded again."""
-        history, self._recording, self._kept = self._ranks.lead(partial(self._find, state))
-        if lost := len(state["records"]) - len(history.records):
-            where = state["place"]["folder"]
-            self._ranks.warn(f"Resuming without {lost} recorded steps: they are no longer in {where}.")
+        history, self._folder, self._kept = self._ranks.lead(lambda: self._find(state))
         return history
 
     def _write(
         self,
-        recording: RecordingFolder,
+        folder: RecordingFolder,
         history: History,
         ranking: Sequence[int],
-        header: Callable[[], Header],
+        header: Header,
         state: Mapping[str, Tensor],
     ) -> tuple[RecordingFolder, dict[int, str]]:
         """In an order in which a kill leaves whole weights at every path that the result names."""
         records, newest = history.records, history.records[-1]
 
-        def wanted(*coming: int) -> list[Record]:
-            return _by_priority(records, ranking, {*recording.kept(records), *coming})[: self._capacity]
+        def wanted(available: Collection[int]) -> list[int]:
+            """The best and the newest in turns, then the rest by rank."""
+            best = [step for step in ranking if step in available]
+            turns = chain.from_iterable(zip_longest(best, (one.step for one in records[::-1][:RECENT])))
+            return [step for step in dict.fromkeys(turns) if step in available][: self._capacity]
 
         with self._ranks.forgiving(f"The weights of step {newest.step} are not kept"):
-            if self._weights and newest in wanted(newest.step):
-                recording.add(newest, partial(self._weights.write, state))
+            if self._weights and newest.step in wanted({*folder.kept(records), newest.step}):
+                # The same reading need not mean the same weights, so these are always written afresh.
+                with drafted(folder.weights_of(newest), replace=True) as draft:
+                    self._weights.write(state, draft)
         aside = None
         with self._ranks.forgiving(f"Step {newest.step} is not stored yet"):
-            self._kept = recording.kept(wanted() if self._weights else records)
-            aside = None if recording.stored else recording.claim()
-            recording.store(*self.result(history, header()))
+            present = folder.kept(records)
+            self._kept = {step: present[step] for step in wanted(present)} if self._weights else present
+            aside = None if folder.stored else folder.claim()
+            folder.store(*self.result(history, header))
         with self._ranks.forgiving("Old weights are not deleted"):
             if self._weights:
-                recording.prune(self._kept.values())
+                folder.prune(self._kept.values())
         if aside:
             self._ranks.warn(
-                f"Another training used {recording.folder}. Its result is now {aside}, and its weights stay."
+                f"Another training used {folder.path}. Its result is now {aside}, and its weights stay."
             )
-        return recording, self._kept
+        return folder, self._kept
 
     def _find(self, state: Mapping[str, Any]) -> tuple[History, RecordingFolder | None, dict[int, str]]:
-        place, recording = state["place"], self._recording
+        place, folder = state["place"], self._folder
         if place is None:
-            return History.from_state(state, lambda keys: {}), recording, {}
-        before = Path(place["folder"])
-        if recording is None:
+            return History.from_state(state, {}), folder, {}
+        before, keys = Path(place["folder"]), {record["key"] for record in state["records"]}
+        if folder is None:
             raise CoherenceError(f"The saved state was recorded into {before}. Resume with folder= too.")
-        recording.resume(place["training"], [record["key"] for record in state["records"]])
-        history = History.from_state(state, partial(recording.readings, before=before))
+        folder.resume(place["training"], keys)
+        history = History.from_state(state, folder.readings(keys - state["readings"].keys(), before))
         with self._ranks.forgiving(f"Some weights from {before} are not taken over"):
-            recording.inherit(history.records, before)
-        return history, recording, recording.kept(history.records)
+            folder.inherit(history.records, before)
+        if lost := len(state["records"]) - len(history.records):
+            self._ranks.warn(f"Resuming without {lost} recorded steps: they are no longer in {before}.")
+        return history, folder, folder.kept(history.records)
 
     def _missed(self, pick: int) -> str | None:
         if self._weights is None or pick in self._kept:
@@ -139,12 +145,3 @@ def _capacity(keep: int | str, size: int) -> int:
     if count := int(float(budget[1]) * UNITS[budget[2]] // size):
         return max(count - 1, 1)  # with room for the one being written
     raise CoherenceError(f"keep={keep!r} is too small: one checkpoint takes {size:,} bytes.")
-
-
-def _by_priority(records: Sequence[Record], ranking: Sequence[int], available: set[int]) -> list[Record]:
-    """Of the `available` steps, the best and the newest in turns, then the rest by rank."""
-    by_step = {record.step: record for record in records if record.step in available}
-    best = [step for step in ranking if step in available]
-    newest = [record.step for record in records[::-1][:RECENT]]
-    turns = chain.from_iterable(zip_longest(best, newest))
-    return [by_step[step] for step in dict.fromkeys(turns) if step in by_step]

@@ -1,8 +1,6 @@
 """The weights of a model in training, out to a checkpoint and back in, also when FSDP2 shards them."""
 
-import sys
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,28 +11,9 @@ from torch import Tensor, nn
 from neural_coherence._checkpoints import open_run
 from neural_coherence._checkpoints.formats.adapter import as_peft_saves
 from neural_coherence._checkpoints.formats.keys import tensors_of
-from neural_coherence._errors import CoherenceError
 from neural_coherence._training.ranks import Ranks
 
 HEADER_BYTES, ENTRY_BYTES = 1 << 13, 128  # upper bounds, for the file and for each tensor in it
-
-
-def sharded_modules(model: nn.Module) -> list[Any]:
-    """Those under FSDP2. Their forward pass waits for every rank."""
-    if any(hasattr(one, "ds_id") or hasattr(one, "_fsdp_flattened") for one in model.parameters()):
-        raise CoherenceError("FSDP1 and DeepSpeed ZeRO-3 are not supported. Use FSDP2 (fully_shard) or DDP.")
-    fsdp = sys.modules.get("torch.distributed.fsdp")  # not loaded: not in use
-    return [module for module in model.modules() if fsdp and isinstance(module, fsdp.FSDPModule)]
-
-
-@contextmanager
-def resharding(modules: list[Any]) -> Iterator[None]:
-    """With no backward pass to follow, FSDP2 leaves gathered copies where an optimiser expects shards."""
-    try:
-        yield
-    finally:
-        for module in modules:
-            module.reshard()
 
 
 class LiveWeights:
@@ -43,9 +22,9 @@ class LiveWeights:
     def __init__(self, model: nn.Module, ranks: Ranks) -> None:
         self._model: Any = model
         self._ranks = ranks
-        self._has_adapter = hasattr(model, "active_peft_config")
-        self._with_embeddings = self._has_adapter and _may_be_resized(model)
-        self.is_adapter = _holds_all_that_trains(self._adapter(), model)
+        has_adapter = hasattr(model, "active_peft_config")
+        self._with_embeddings = has_adapter and _may_be_resized(model)
+        self.is_adapter = has_adapter and _holds_all_that_trains(self._adapter(), model)
         self.size = HEADER_BYTES + sum(
             tensor.numel() * tensor.element_size() + len(name) + ENTRY_BYTES
             for name, tensor in self._tensors().items()
@@ -92,29 +71,26 @@ class LiveWeights:
         return dict(untied.values())
 
     def _adapter(self) -> dict[str, Tensor]:
-        if not self._has_adapter:
-            return {}
         return as_peft_saves(self._model, tensors_of(self._model), self._with_embeddings)
 
 
 def _may_be_resized(model: Any) -> bool:
     """Whether the base may lack the model's embeddings. PEFT's own test asks the hub, and says no offline."""
-    config, adapter = getattr(model, "config", None), model.active_peft_config
-    if config is None or (size := _vocabulary(config)) is None:
+    config: Any = getattr(model, "config", None)
+    adapter = model.active_peft_config
+    if not hasattr(config, "get_text_config") or not (size := _vocabulary(config)):
         return False
+    if not (name := adapter.base_model_name_or_path):
+        return True
     try:
-        base = adapter.base_model_name_or_path
-        return not base or size != _vocabulary(
-            type(config).from_pretrained(base, revision=adapter.revision, local_files_only=True)
-        )
+        base = type(config).from_pretrained(name, revision=adapter.revision, local_files_only=True)
     except (OSError, ValueError):
         return True
+    return size != _vocabulary(base)
 
 
 def _vocabulary(config: Any) -> int | None:
-    return (
-        getattr(config.get_text_config(), "vocab_size", None) if hasattr(config, "get_text_config") else None
-    )
+    return getattr(config.get_text_config(), "vocab_size", None)
 
 
 def _holds_all_that_trains(adapter: Mapping[str, Tensor], model: nn.Module) -> bool:

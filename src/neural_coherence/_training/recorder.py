@@ -5,8 +5,7 @@ import operator
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict, replace
-from functools import partial
-from typing import Any, SupportsFloat
+from typing import Any, Literal, SupportsFloat
 
 from torch import nn
 
@@ -24,12 +23,12 @@ from neural_coherence._rules.checkpoints import RULES
 from neural_coherence._rules.checkpoints.selection import Selection, select_checkpoint
 from neural_coherence._rules.rule import Head, rule_named
 from neural_coherence._settings import AnyPath, ProbeSettings
-from neural_coherence._training.history import History
+from neural_coherence._training.history import History, waited
 from neural_coherence._training.kept_weights import KeptWeights
-from neural_coherence._training.live_weights import resharding, sharded_modules
 from neural_coherence._training.ranks import Ranks
 from neural_coherence._training.source_score import SourceScore, as_numbers
-from neural_coherence._training.stopping import Patience, checked_patience, waited
+
+DEFAULT_PATIENCE = 6  # what "auto" means; benchmarks/checkpoints/stopping.py measures the trade
 
 
 class Recorder:
@@ -66,7 +65,7 @@ class Recorder:
         *,
         folder: AnyPath | None = None,
         keep: int | str = 8,
-        patience: Patience = None,
+        patience: int | Literal["auto"] | None = None,
         method: str = "auto",
         head: Head = "reuse",
         metric: str | None = None,
@@ -75,31 +74,34 @@ class Recorder:
         **options: Any,
     ) -> None:
         rule_named(method, RULES, head)
-        source, targets = (
-            options.pop("source", None),
-            named_targets(options.pop("target", None), options.pop("targets", None)),
-        )
-        settings = ProbeSettings.of(options)
-        self._method, self._head, self._patience = method, head, checked_patience(patience)
+        source = options.pop("source", None)
+        targets = named_targets(options.pop("target", None), options.pop("targets", None))
+        settings, model = ProbeSettings.of(options), unwrapped(model)
+        if patience not in (None, "auto") and (type(patience) is not int or patience < 1):
+            raise CoherenceError(
+                f"patience must be an integer of at least 1, 'auto' or None, not {patience!r}."
+            )
+        self._patience = DEFAULT_PATIENCE if patience == "auto" else patience
+        self._method, self._head = method, head
         self._score, self._history = SourceScore(metric, higher_is_better), History()
-        self._sharded = sharded_modules(model := unwrapped(model))
         steers = folder is not None or patience is not None  # else the ranks have nothing to agree on
-        self._ranks = Ranks(bool(self._sharded) or (steers and distributed))
-        with resharding(self._sharded):
+        self._ranks = ranks = Ranks(model, together=steers and distributed)
+        with ranks.resharding():
             self._measurement = measurement = Measurement(BuiltModel(model), source, targets, settings)
         probe, examples = measurement.probe, (measurement.source, *measurement.targets.values())
-        probe.halves_batches = not self._sharded  # a rank that did would fall out of step with the others
-        setup = partial(digest, self.layers, settings.groups, list(targets), [one.digest for one in examples])
-        directions = (higher_is_better, None, True, False)
-        setups = {one: setup(SourceScore(metric, one), probe.caller.autocast) for one in directions}
+        probe.halves_batches = not ranks.sharded  # a rank that did would fall out of step with the others
+        measured = self.layers, settings.groups, list(targets), [one.digest for one in examples]
         # What is recorded holds in either direction, so a resume may correct that.
-        self._setup, self._resumable = setups[higher_is_better], set(setups.values())
-        self._just_resumed = False
-        if self._sharded and not self._ranks.agree((self._setup, probe.batch_size)):
+        self._resumable = [
+            digest(*measured, SourceScore(metric, direction), probe.caller.autocast)
+            for direction in (higher_is_better, None, True, False)
+        ]
+        self._setup, self._just_resumed = self._resumable[0], False
+        if ranks.sharded and not ranks.agree((self._setup, probe.batch_size)):
             raise CoherenceError("Under FSDP, every rank needs the same source and target examples.")
         self._is_checked = not (settings.check_setup and head == "reuse" and measurement.has_labelled_source)
         self._rehearse()
-        self._kept_weights = KeptWeights(model, folder, keep, self._ranks)
+        self._kept_weights = KeptWeights(model, folder, keep, ranks)
 
     def record(
         self, step: int, source_score: SupportsFloat | Mapping[str, Any] | None = None, path: object = None
@@ -125,17 +127,17 @@ class Recorder:
             )
         score = self._score.among(numbers)
         self._check_setup(step, score)
-        reading = self._ranks.share(self._try_to_read(score is None))
+        reading = self._ranks.evaluate(lambda: self._try_to_read(with_accuracy=score is None))
         self._history.rewind(step)
         self._just_resumed = False
         if isinstance(reading, str):
-            self._history.left_out.append((step, reading))
+            self._history.left_out[step] = reading
             self._ranks.warn(f"Step {step} is not recorded: {reading}")
             return
         record = self._history.add(step, score, None if path is None else str(path), reading)
         ranking, record.rating = self._ranks.lead(self._rank_steps)
         record.pick = ranking[0]
-        self._kept_weights.update(self._history, ranking, self._header)
+        self._kept_weights.update(self._history, ranking, self._header())
 
     def check_score(self, metrics: Mapping[str, Any]) -> None:
         """Raise now if `record` would not find the source score among these metrics."""
@@ -178,11 +180,7 @@ class Recorder:
 
     def state_dict(self) -> dict[str, str]:
         """Save this in your checkpoint. It is plain text, and small if there is a folder."""
-        state = {
-            "setup": self._setup,
-            "score": asdict(self._score),
-            **self._kept_weights.state(self._history),
-        }
+        state = {"setup": self._setup, "score": asdict(self._score)} | self._kept_weights.state(self._history)
         return {"json": json.dumps(state)}
 
     def load_state_dict(self, state_dict: Mapping[str, str]) -> None:
@@ -196,15 +194,14 @@ class Recorder:
             state["score"]["higher_is_better"] = self._score.higher_is_better
         self._score, self._history = SourceScore(**state["score"]), self._kept_weights.resume(state)
         self._just_resumed = True
-        if (
-            self._history.records
-        ):  # format 1 kept the outputs of a large target's first examples, not a sample
+        # Format 1 kept the outputs of a large target's first examples, not of a sample. Go on with the same.
+        if self._history.records:
             for name, domain in self.trajectories.target_domains.items():
                 if len(domain.kept_rows):
                     self._measurement.kept[name] = domain.kept_rows
 
     def _header(self) -> Header:
-        left_out = tuple(f"step {step}: {reason}" for step, reason in self._history.left_out)
+        left_out = tuple(f"step {step}: {reason}" for step, reason in self._history.left_out.items())
         higher = self._score.higher_is_better is not False
         return replace(
             self._measurement.header(), metric=self._score.metric, higher_is_better=higher, left_out=left_out
@@ -215,7 +212,7 @@ class Recorder:
 
     def _rehearse(self) -> None:
         """Examples that the model refuses, and a rule that lacks its inputs, show before the first step."""
-        with suppress(CheckpointError), resharding(self._sharded):  # untrained weights may well give NaN
+        with suppress(CheckpointError), self._ranks.resharding():  # untrained weights may well give NaN
             reading = self._measurement.read(with_accuracy=False)
             twice = [Entry(step, None, 1.0, reading) for step in (0, 1)]
             self._select(Trajectories.from_entries(self._header(), twice))
@@ -225,23 +222,16 @@ class Recorder:
         if self._is_checked or score is None or not is_accuracy(self._score.metric or ""):
             return
         self._is_checked = True
-
-        def check() -> None:
-            with resharding(self._sharded):
-                check_setup(self._measurement.source_predictions(), score, f"At step {step} the model")
-
-        check() if self._sharded else self._ranks.lead(check)
+        predictions = self._measurement.source_predictions()  # made only when they are asked for
+        self._ranks.evaluate(lambda: check_setup(predictions, score, f"At step {step} the model"))
 
     def _try_to_read(self, with_accuracy: bool) -> Arrays | str:
         """The reading, or why there is none."""
-        if not (self._ranks.leads or self._sharded):
-            return {}
         try:
-            with resharding(self._sharded):
-                return self._measurement.read(with_accuracy)
+            return self._measurement.read(with_accuracy)
         except Exception as error:
             # Every rank meets a NaN at the same point. After anything else, the others would wait forever.
-            if self._sharded and not isinstance(error, CheckpointError):
+            if self._ranks.sharded and not isinstance(error, CheckpointError):
                 raise
             return str(error)
 

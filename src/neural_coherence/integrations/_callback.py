@@ -46,8 +46,3 @@ class RecorderCallback:
     def _should_restore(self) -> bool:
         """A training that ended before any validation has no pick."""
         return self._restores and self._recorder is not None and bool(self._recorder.metrics)
-
-
-def first_set(sets: object) -> object:
-    """The first of several validation sets."""
-    return next(iter(sets.values()), None) if isinstance(sets, dict) else sets

@@ -5,7 +5,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from neural_coherence._errors import CoherenceError, require
-from neural_coherence.integrations._callback import FOLDER, RecorderCallback, first_set
+from neural_coherence.integrations._callback import FOLDER, RecorderCallback
 
 callbacks = require("lightning.pytorch.callbacks", "lightning")
 
@@ -34,8 +34,9 @@ class CoherenceCallback(RecorderCallback, callbacks.Callback):  # type: ignore[m
         """The first hook at which, under every strategy, the module is sharded and a checkpoint loaded."""
         if not trainer.enable_validation:
             raise CoherenceError("CoherenceCallback records at each validation, and this training has none.")
-        loaders = first_set(trainer.val_dataloaders)
-        source = loaders[0] if isinstance(loaders, list | tuple) else loaders
+        source = trainer.val_dataloaders
+        source = next(iter(source.values()), None) if isinstance(source, dict) else source
+        source = source[0] if isinstance(source, list | tuple) else source
         # Not the log folder first: with W&B or MLflow, all runs share it.
         home = getattr(trainer.checkpoint_callback, "dirpath", None) or trainer.log_dir or "."
         # A second `fit` of one trainer goes on where the first ended; a new trainer starts at step 0.

@@ -9,7 +9,7 @@ from neural_coherence._checkpoints.metric_names import is_loss
 from neural_coherence._checkpoints.trainers.hugging_face import monitored_direction
 from neural_coherence._errors import CoherenceError, require
 from neural_coherence._training.folder import relocate
-from neural_coherence.integrations._callback import FOLDER, RecorderCallback, first_set
+from neural_coherence.integrations._callback import FOLDER, RecorderCallback
 
 transformers = require("transformers", "transformers")
 
@@ -64,12 +64,9 @@ class CoherenceCallback(RecorderCallback, transformers.TrainerCallback):  # type
         """Called once for each evaluation set, of which one has the source score."""
         if not self._trainer.is_in_train or self._evaluated == state.global_step or self.recorder.should_stop:
             return
-        monitored = "metric" not in self._options and args.metric_for_best_model
-        if (
-            monitored
-            and f"eval_{monitored.removeprefix('eval_')}" not in metrics
-            and isinstance(self._trainer.eval_dataset, dict)
-        ):
+        monitored = None if "metric" in self._options else args.metric_for_best_model
+        has_several_sets = isinstance(self._trainer.eval_dataset, dict)
+        if monitored and has_several_sets and f"eval_{monitored.removeprefix('eval_')}" not in metrics:
             return
         try:
             self.recorder.check_score(metrics)
@@ -98,10 +95,11 @@ class CoherenceCallback(RecorderCallback, transformers.TrainerCallback):  # type
 
 
 def _monitored_set(sets: object, metric: str | None) -> object:
-    """Of several evaluation sets, the one that the source score is about."""
-    monitored = (metric or "").removeprefix("eval_")
-    names = [name for name in sets if monitored.startswith(f"{name}_")] if isinstance(sets, dict) else []
-    return sets[max(names, key=len)] if isinstance(sets, dict) and names else first_set(sets)
+    """Of several evaluation sets, the one that the source score is about, or else the first."""
+    if not isinstance(sets, dict):
+        return sets
+    names = [name for name in sets if (metric or "").removeprefix("eval_").startswith(f"{name}_")]
+    return sets.get(max(names, key=len, default=next(iter(sets), None)))
 
 
 def _check_unpublished(folder: Any, args: Any) -> None:
