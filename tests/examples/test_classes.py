@@ -15,6 +15,7 @@ from torchvision.datasets import ImageFolder
 
 from neural_coherence._examples import Preprocessing, read_examples
 from neural_coherence._examples.labels import as_indices, label_notes, output_indices
+from neural_coherence._results.notes import Kind
 
 PLAIN = nn.Identity()
 
@@ -103,4 +104,4 @@ def test_integer_labels_go_by_the_names_that_their_set_gives_them(tmp_path):
 
 
 def test_labels_that_are_no_classes_are_noted():
-    assert "labels are not used" in read((torch.zeros(2, 3), torch.tensor([0.5, 1.0]))).notes[0]
+    assert read((torch.zeros(2, 3), torch.tensor([0.5, 1.0]))).notes[0].kind == Kind.LABELS

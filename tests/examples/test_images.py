@@ -18,7 +18,7 @@ from torch import nn
 from torchvision import datasets, transforms
 
 from neural_coherence._errors import CoherenceError
-from neural_coherence._examples import Preprocessing, paths, pixels, read_examples
+from neural_coherence._examples import Preprocessing, files, pixels, read_examples
 
 ALL = slice(None)
 COLOUR = nn.Conv2d(3, 1, 1)
@@ -135,7 +135,7 @@ def test_limits(tree, monkeypatch):
     monkeypatch.setattr(pixels, "MAX_PIXELS", 95)
     with pytest.raises(CoherenceError, match="limit of 95 pixels"):
         examples_of(tree)
-    monkeypatch.setattr(paths, "MAX_FILES", 4)
+    monkeypatch.setattr(files, "MAX_FILES", 4)
     for many in (tree, f"{tree}/**"):
         with pytest.raises(CoherenceError, match="limit of 4 files"):
             examples_of(many)

@@ -14,7 +14,8 @@ from torchvision.transforms import v2
 from neural_coherence._datasets.examples import CandidateExamples
 from neural_coherence._errors import CoherenceError
 from neural_coherence._examples import Preprocessing, read, read_examples
-from neural_coherence._examples.sets import ExampleSets
+from neural_coherence._examples.sets import ExampleSets, prepared_note
+from neural_coherence._results.notes import Kind
 
 ALL = slice(None)
 RAW = np.random.default_rng(0).normal(20, 5, (12, 4)).astype("float32")
@@ -67,7 +68,7 @@ def test_a_prepared_set_is_not_preprocessed_again():
     torch.testing.assert_close((source, target), (standardize(RAW), standardize(RAW[:5] + 3)))
     for pair in [(DataLoader(NORMALISED, 2), PHOTOS), (PHOTOS, NORMALISED), (list(PIXELS), PHOTOS)]:
         torch.testing.assert_close(batches(*pair, preprocess=NORMALISE), (NORMALISED,) * 2)
-    assert "not run on them again" in inputs_of(loader, RAW, preprocess=standardize).source.notes[-1]
+    assert prepared_note("source") in inputs_of(loader, RAW, preprocess=standardize).source.notes
 
 
 def test_a_dataset_that_runs_the_function_itself():
@@ -120,7 +121,7 @@ def test_duplicates_count_once():
     target = inputs.targets["target"]
     assert (len(inputs.source), target.total, target.labels) == (3, 3, (4, 5, 6))
     assert target.digest == inputs_of(RAW, (RAW[:3], np.array([4, 5, 6]))).targets["target"].digest
-    assert "2 of the target" in target.notes[-1]
+    assert target.notes[-1].kind == Kind.DUPLICATES and " 2 " in target.notes[-1]
 
 
 def test_a_long_iterable_is_sampled_to_its_end(monkeypatch):

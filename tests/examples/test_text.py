@@ -12,7 +12,9 @@ from tokenizers import Tokenizer, models, pre_tokenizers, processors
 from torch import nn
 
 from neural_coherence._errors import CoherenceError
-from neural_coherence._examples import Preprocessing, read_examples, text_files
+from neural_coherence._examples import Preprocessing, read_examples
+from neural_coherence._examples.files import text as text_files
+from neural_coherence._results.notes import Kind
 
 ALL = slice(None)
 WORDS = ["?", "</s>", "good", "bad", "café", ",", "very"]
@@ -63,6 +65,12 @@ def test_text_files(tmp_path, tokenizer, name, content, labels):
     (tmp_path / name).write_bytes(content.encode())
     assert ids_of(tmp_path / name, tokenizer) == IDS
     assert examples_of(tmp_path / name, tokenizer).labels == labels
+
+
+def test_a_label_missing_from_the_first_record_is_noted(tmp_path, tokenizer):
+    (tmp_path / "a.jsonl").write_text('{"text": "good"}' + 2 * '\n{"text": "bad", "label": 1}')
+    examples = examples_of(tmp_path / "a.jsonl", tokenizer)
+    assert examples.labels is None and Kind.LABELS in [note.kind for note in examples.notes]
 
 
 def test_other_containers(tmp_path, tokenizer):
@@ -145,6 +153,7 @@ def test_text_that_mentions_a_path_is_text(tokenizer):
         ("a.jsonl", b'{"premise": "good", "hypothesis": "bad"}', "premise.*--text-column"),
         ("a.csv", b"good\nbad\n", "--text-column"),
         ("a.csv", b"text,label\n", "no examples"),
+        ("a.csv", b"text,label\n,1\n", "column 'text'.*no text"),
         ("a.parquet", b"PAR1", "damaged"),
         ("a.docx", b"", "not of a kind"),
     ],

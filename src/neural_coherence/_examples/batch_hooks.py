@@ -14,13 +14,14 @@ from neural_coherence._examples.items import (
     LABEL_KEYS,
     PLAIN,
     Label,
+    Tensors,
     as_tensors,
+    has_parts,
     is_numeric,
     split_item,
 )
 from neural_coherence._examples.memory import list_batch
-from neural_coherence._examples.pretrained import comes_from
-from neural_coherence._examples.read import Tensors
+from neural_coherence._examples.model_hints import comes_from
 from neural_coherence._results.notes import Kind, Note
 from neural_coherence._surroundings import kept_modes, seeded
 
@@ -83,22 +84,22 @@ class BatchHooks:
         errors = []
         for items in zip(*(self._layouts(one, label) for one in examples), strict=True):
             try:
-                before, transfer, after = self._hooks.values()
-                with torch.enable_grad():
-                    batch = after(
-                        transfer(before(default_collate(list(items)), 0), self._module.device, 0), 0
-                    )
-                rows = list_batch(batch)
-                if rows.total != len(examples):
-                    raise ValueError(f"{len(examples)} examples became {rows.total}")
-                inputs, new_label = split_item(rows.fetch(0), None)
-                parts = inputs.values() if isinstance(inputs, Mapping) else [inputs]
-                if any(getattr(part, "requires_grad", False) for part in parts):
-                    raise ValueError("the result depends on weights that are trained")
-                return as_tensors(inputs), new_label
+                return self._first_row(default_collate(list(items)), len(examples))
             except Exception as error:
                 errors.append(error)
         raise self._refusal(f"{type(errors[0]).__name__}: {errors[0]}") from errors[0]
+
+    def _first_row(self, batch: object, size: int) -> tuple[Tensors, Label | None]:
+        before, transfer, after = self._hooks.values()
+        with torch.enable_grad():
+            rows = list_batch(after(transfer(before(batch, 0), self._module.device, 0), 0))
+        if rows.total != size:
+            raise ValueError(f"{size} examples became {rows.total}")
+        inputs, label = split_item(rows.fetch(0), None)
+        parts = inputs.values() if isinstance(inputs, Mapping) else [inputs]
+        if any(getattr(part, "requires_grad", False) for part in parts):
+            raise ValueError("the result depends on weights that are trained")
+        return as_tensors(inputs), label
 
     def _layouts(self, tensors: Tensors, label: Label | None) -> list[object]:
         """The source's layout, or else the usual ones: files and bare tensors do not show a loader's."""
@@ -110,11 +111,7 @@ class BatchHooks:
             keys = [key for key in like if key not in rest]
             named = {keys[0]: inputs} if PLAIN in tensors and len(keys) == 1 else tensors
             return [rest | named, {"label": 0, "labels": 0} | rest | named]
-        if (
-            isinstance(like, list | tuple)
-            and not is_numeric(like)
-            and (len(like) != 2 or is_numeric(like[1]))
-        ):
+        if has_parts(like) and (len(like) != 2 or is_numeric(like[1])):
             parts = [inputs, *(known if known and len(like) == 2 else like[1:])]
             return [type(like)(*parts) if hasattr(like, "_fields") else parts]
         return [[inputs, *(known or [0])], inputs]
@@ -122,10 +119,8 @@ class BatchHooks:
     def _check(self, tensors: Tensors) -> None:
         """Against the first example: its type, and once whether the others in a batch matter."""
         first = self._first = self._first or tensors
-        if any(
-            first[key].is_floating_point() != tensors[key].is_floating_point()
-            for key in first.keys() & tensors
-        ):
+        keys = first.keys() & tensors
+        if any(first[key].is_floating_point() != tensors[key].is_floating_point() for key in keys):
             raise self._refusal(
                 "some examples are integers and others floats, so not all are as the loader's"
             )

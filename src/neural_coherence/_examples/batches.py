@@ -6,13 +6,13 @@ import torch
 from torch import Tensor
 
 from neural_coherence._examples.frozen import Batch
-from neural_coherence._examples.items import MASK
+from neural_coherence._examples.items import ID_TYPES, MASK
 
 
 def real_tokens(batch: Batch) -> Tensor | None:
     """[example, token], true where the token is not padding; None unless the batch is of sequences."""
     if isinstance(batch, Tensor):
-        is_ids = batch.ndim == 2 and batch.dtype in (torch.int32, torch.int64)
+        is_ids = batch.ndim == 2 and batch.dtype in ID_TYPES
         return torch.ones_like(batch, dtype=torch.bool) if is_ids else None
     for key, value in batch.items():
         if value.ndim == 2 and key == MASK:

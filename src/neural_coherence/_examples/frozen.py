@@ -9,16 +9,15 @@ from typing import IO, NamedTuple
 import numpy as np
 import torch
 import xxhash
-from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from neural_coherence._errors import CoherenceError
-from neural_coherence._examples.items import IDS, MASK, PLAIN, Label
+from neural_coherence._examples.items import ID_TYPES, IDS, MASK, PLAIN, Label, Tensors
 from neural_coherence._examples.listing import spread
 from neural_coherence._results.notes import Kind, Note
 
-Batch = Tensor | dict[str, Tensor]
+Batch = Tensor | Tensors
 
 MEMORY_BYTES = 256 << 20  # larger sets stay in a temporary file
 
@@ -43,7 +42,7 @@ class Examples:
     total: int  # the count before sampling
     notes: tuple[Note, ...]
     _rows: Sequence[Row] = field(repr=False)
-    _buffer: NDArray[np.uint8] = field(repr=False)
+    _buffer: np.ndarray = field(repr=False)
     _padding_id: int = field(repr=False)
     label_names: tuple[str, ...] = ()  # what integer labels stand for, if the set says
 
@@ -56,13 +55,16 @@ class Examples:
         batch = {key: self._stack(key, [row[key] for row in chosen]) for key in self._rows[0]}
         return batch.get(PLAIN, batch)
 
-    def sample(self, limit: int) -> "Examples":
+    def sample(self, limit: int | None) -> "Examples":
         """At most `limit` examples, spread over the set and the same every time."""
         return self.at(spread(len(self), limit))
 
     def at(self, positions: Sequence[int]) -> "Examples":
         labels = self.labels and tuple(self.labels[position] for position in positions)
         return replace(self, labels=labels, _rows=[self._rows[position] for position in positions])
+
+    def noting(self, *notes: Note) -> "Examples":
+        return replace(self, notes=(*self.notes, *notes))
 
     def distinct(self, role: str) -> "Examples":
         """Without the repeats of an input, which would pass for further evidence."""
@@ -71,10 +73,9 @@ class Examples:
             firsts.setdefault(self._hashed([row]).digest(), position)
         if not (repeats := len(self) - len(firsts)):
             return self
-        note = Note(
-            Kind.DUPLICATES, f"Duplicates count once: {repeats:,} of the {role} examples are left out."
-        )
-        return replace(self.at([*firsts.values()]), total=self.total - repeats, notes=(*self.notes, note))
+        kept = replace(self.at([*firsts.values()]), total=self.total - repeats)
+        text = f"Duplicates count once: {repeats:,} of the {role} examples are left out."
+        return kept.noting(Note(Kind.DUPLICATES, text))
 
     @cached_property
     def digest(self) -> str:
@@ -111,7 +112,7 @@ class Freezer:
     def size(self) -> int:
         return self._file.tell()
 
-    def add(self, tensors: dict[str, Tensor], name: str) -> None:
+    def add(self, tensors: Tensors, name: str) -> None:
         row = {key: self._write(tensor) for key, tensor in tensors.items()}
         if not self.rows:
             self._first_name = name
@@ -122,7 +123,7 @@ class Freezer:
             )
         self.rows.append(row)
 
-    def finish(self) -> tuple[list[Row], NDArray[np.uint8]]:
+    def finish(self) -> tuple[list[Row], np.ndarray]:
         """The rows, and the bytes they point to. Both outlive the file."""
         rows = self.rows
         if PLAIN in rows[0] and len({row[PLAIN].shape for row in rows}) > 1:
@@ -152,7 +153,7 @@ def _form(row: Row) -> dict[str, object]:
     """What must agree between examples: everything but the length of a sequence that can be padded."""
 
     def can_pad(key: str, slot: Slot) -> bool:
-        is_ids = len(slot.shape) == 1 and slot.dtype in (torch.int32, torch.int64)
+        is_ids = len(slot.shape) == 1 and slot.dtype in ID_TYPES
         if MASK not in row:
             return is_ids and key == PLAIN
         return is_ids or (len(row[MASK].shape) == 1 and slot.shape[:1] == row[MASK].shape)

@@ -1,8 +1,8 @@
 """The examples that a reading would use, in memory and still raw, for a machine without their files."""
 
-import os
 import random
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from itertools import islice
 
 from PIL.Image import Image
@@ -17,7 +17,7 @@ from neural_coherence._examples.listing import (
     reservoir_slot,
     spread,
 )
-from neural_coherence._examples.pixels import is_image_file, open_image
+from neural_coherence._examples.pixels import opened
 from neural_coherence._examples.read import find_examples
 from neural_coherence._surroundings import seeded
 
@@ -31,7 +31,10 @@ def gathered(given: object, limit: int, classes: tuple[str, ...], text_column: s
             return given
         for position in spread(found.total, limit):
             try:
-                items[position] = _detached(_with_image(found.fetch(position), text_column))
+                item = found.fetch(position)
+                raw, label = split_item(item, text_column)
+                image = opened(raw)
+                items[position] = _detached(item if image is raw else (image, label))
             except (UnreadableError, OSError) as error:
                 items[position] = UnreadableError(str(error))
     names = {position: found.name(position) for position in items}
@@ -41,7 +44,7 @@ def gathered(given: object, limit: int, classes: tuple[str, ...], text_column: s
             raise item
         return item
 
-    return Listing(found.total, fetch, names.__getitem__, classes, found.notes, found.label_names)
+    return replace(found, fetch=fetch, name=names.__getitem__, classes=classes)
 
 
 def sample_stream(items: Iterator[object], limit: int) -> list[object]:
@@ -58,13 +61,6 @@ def _size(item: object) -> int:
     if isinstance(item, Mapping | list | tuple):
         return sum(map(_size, item.values() if isinstance(item, Mapping) else item))
     return 3 * item.width * item.height if isinstance(item, Image) else getattr(item, "nbytes", 0)
-
-
-def _with_image(item: object, text_column: str | None) -> object:
-    raw, label = split_item(item, text_column)
-    if isinstance(raw, os.PathLike) or (isinstance(raw, str) and is_image_file(raw)):
-        return open_image(os.fspath(raw)), label
-    return item
 
 
 def _detached(item: object) -> object:

@@ -1,8 +1,9 @@
 """One item of a data set: which part is the input, which the label, and the input as tensors."""
 
 from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 from numbers import Number
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 import torch
@@ -13,15 +14,24 @@ from neural_coherence._errors import CoherenceError
 from neural_coherence._examples.listing import UnreadableError
 
 Label = int | str
+Tensors = dict[str, Tensor]
 
 PLAIN = ""  # the key of an input that is a bare tensor
 IDS = "input_ids"
 MASK = "attention_mask"
+ID_TYPES = (torch.int32, torch.int64)
 LABEL_KEYS = ("label", "labels")
 TEXT_KEYS = ("text", "sentence", "review", "content", "document", "body", "comment", "message", "prompt")
 
 # Axes of one example, for what transformers' processors return as a batch of one.
 _AXES = {IDS: 1, "input_values": 1, "input_features": 2, "pixel_values": 3}
+
+
+@dataclass(frozen=True)
+class ArrayRow:
+    """One example from a .npy file, which the user's preprocess may still have to see."""
+
+    values: np.ndarray
 
 
 def is_array(value: object) -> bool:
@@ -45,26 +55,31 @@ def is_array_input(value: object) -> bool:
     return isinstance(value, Mapping) or is_numeric(value)
 
 
+def has_parts(item: object) -> TypeGuard[list[Any] | tuple[Any, ...]]:
+    """Whether this is such as (input, label), and not a row of numbers."""
+    return isinstance(item, list | tuple) and not is_numeric(item)
+
+
 def has_label_part(item: object) -> bool:
     if isinstance(item, Mapping):
         return any(key in item for key in LABEL_KEYS)
-    return isinstance(item, list | tuple) and not is_numeric(item) and len(item) == 2 and item[1] is not None
+    return has_parts(item) and len(item) == 2 and item[1] is not None
 
 
 def split_item(item: object, text_column: str | None) -> tuple[object, Label | None]:
     """The input of an item, and its class if it has exactly one."""
     label = None
-    if isinstance(item, list | tuple) and not is_numeric(item):
+    if has_parts(item):
         # Of three parts, the second is as often a length or a sample rate as it is the label.
-        label = class_label(item[1]) if len(item) == 2 else None
+        label = _class_label(item[1]) if len(item) == 2 else None
         item = item[0]
     if isinstance(item, Mapping):
-        label = next((class_label(item[key]) for key in LABEL_KEYS if key in item), label)
+        label = next((_class_label(item[key]) for key in LABEL_KEYS if key in item), label)
         item = _input_of({key: value for key, value in item.items() if key not in LABEL_KEYS}, text_column)
     return item, label
 
 
-def class_label(value: Any) -> Label | None:
+def _class_label(value: Any) -> Label | None:
     if isinstance(value, Tensor | np.ndarray | np.generic) and np.prod(value.shape) == 1:
         value = value.item()
     if isinstance(value, int):
@@ -101,11 +116,11 @@ def _input_of(record: dict[str, Any], text_column: str | None) -> object:
     return record
 
 
-def as_tensors(example: object) -> dict[str, Tensor]:
+def as_tensors(example: object) -> Tensors:
     """One preprocessed input as named CPU tensors, without padding."""
     if isinstance(example, Mapping):
-        tensors = {str(key): _tensor(value) for key, value in example.items() if is_numeric(value)}
-        tensors = _unpadded(_unbatched({key: tensors[key] for key in tensors if key not in LABEL_KEYS}))
+        keys = [key for key in example if key not in LABEL_KEYS and is_numeric(example[key])]
+        tensors = _unpadded(_unbatched({str(key): _tensor(example[key]) for key in keys}))
     else:
         tensors = {PLAIN: _tensor(example)} if is_numeric(example) else {}
     if not tensors:
@@ -131,13 +146,13 @@ def _tensor(value: Any) -> Tensor:
     return torch.from_numpy(array.astype(array.dtype.newbyteorder("=")))
 
 
-def _unbatched(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+def _unbatched(tensors: Tensors) -> Tensors:
     if any(key in tensors and tensors[key].shape[:-axes] == (1,) for key, axes in _AXES.items()):
         return {key: tensor.squeeze(0) for key, tensor in tensors.items()}
     return tensors
 
 
-def _unpadded(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+def _unpadded(tensors: Tensors) -> Tensors:
     """Cut the padding off both ends, so that no position depends on the batch an example came from."""
     if MASK not in tensors:
         return {**tensors, MASK: torch.ones_like(tensors[IDS])} if IDS in tensors else tensors

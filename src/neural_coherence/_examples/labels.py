@@ -10,10 +10,10 @@ from typing import Any
 from torch import nn
 
 from neural_coherence._examples import Examples
+from neural_coherence._examples.files.text import read_text
 from neural_coherence._examples.image_recipe import are_timms, run_arguments
 from neural_coherence._examples.items import Label
 from neural_coherence._examples.listing import UnreadableError
-from neural_coherence._examples.text_files import read_text
 from neural_coherence._results.notes import Kind, Note
 
 

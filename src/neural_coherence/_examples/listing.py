@@ -46,7 +46,7 @@ class NoteLog:
     def count(self, event: str) -> None:
         self._events[event] += 1
 
-    def sentences(self, role: str) -> tuple[Note, ...]:
+    def notes(self, role: str) -> tuple[Note, ...]:
         self.say(*(f"{event}: {times} of the {role} examples." for event, times in self._events.items()))
         return tuple(Note(kind, text) for text, kind in self._notes.items())
 

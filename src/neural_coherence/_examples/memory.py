@@ -1,26 +1,33 @@
-"""Examples that are already Python objects: tensors, lists, dicts, Datasets and iterables."""
+"""Examples that are already Python objects: tensors, lists, dicts, Datasets, DataLoaders and iterables."""
 
-from collections.abc import Iterable, Mapping, Sized
+from collections.abc import Iterable, Mapping, Sequence, Sized
+from itertools import chain, islice
 from numbers import Number
 from typing import Any
 
 from PIL.Image import Image
-from torch.utils.data import IterableDataset, Subset
+from torch.utils import data
 
 from neural_coherence._errors import CoherenceError
 from neural_coherence._examples.items import LABEL_KEYS, is_array
 from neural_coherence._examples.listing import Listing, Stream
 
+# These only order, weight or shard the whole data set.
+_WHOLE_SET = (data.SequentialSampler, data.RandomSampler, data.WeightedRandomSampler, data.DistributedSampler)
+
 
 def list_objects(given: Any) -> Listing | Stream:
+    if isinstance(given, data.DataLoader):
+        return _list_loader(given)
     if isinstance(given, Image):
         given = [given]
     if hasattr(given, "iloc"):  # pandas indexes by name, not by position
         given = given.tolist() if given.ndim == 1 else _table_columns(given)
     if isinstance(given, Mapping) or is_array(given) or _is_inputs_and_labels(given):
         return list_batch(given)
-    if isinstance(given, Sized) and hasattr(given, "__getitem__") and not isinstance(given, IterableDataset):
-        return Listing(len(given), given.__getitem__, label_names=label_names_of(given))
+    is_indexed = isinstance(given, Sized) and hasattr(given, "__getitem__")
+    if is_indexed and not isinstance(given, data.IterableDataset):
+        return Listing(len(given), given.__getitem__, label_names=_label_names(given))
     if isinstance(given, Iterable):
         return iter(given)
     raise CoherenceError(
@@ -29,10 +36,51 @@ def list_objects(given: Any) -> Listing | Stream:
     )
 
 
-def label_names_of(dataset: Any) -> tuple[str, ...]:
+def _list_loader(loader: "data.DataLoader[Any]") -> Listing | Stream:
+    """Read through its parts, so that its shuffling and its workers play no role."""
+    dataset = loader.dataset
+    if loader.batch_sampler is None or not isinstance(dataset, Sized | data.IterableDataset):
+        return _rows_of(loader)  # the data set makes its own batches, or only the sampler knows its extent
+
+    def collated(item: object) -> object:
+        # The default only stacks, which freezing does too, and it refuses images and ragged ids.
+        if loader.collate_fn is data.default_collate:
+            return item
+        rows = list_batch(loader.collate_fn([item]))
+        if rows.total != 1:
+            raise CoherenceError(f"The collate_fn made {rows.total} rows of one example. Pass the Dataset.")
+        return rows.fetch(0)
+
+    if isinstance(dataset, data.IterableDataset):
+        return map(collated, dataset)
+    indices = _index_set(loader.batch_sampler, len(dataset))
+    return Listing(
+        len(indices),
+        lambda position: collated(dataset[indices[position]]),
+        lambda position: f"example {indices[position]}",
+        label_names=_label_names(dataset),
+    )
+
+
+def _rows_of(batches: Iterable[object]) -> Stream:
+    for rows in map(list_batch, batches):
+        yield from map(rows.fetch, range(rows.total))
+
+
+def _index_set(batches: Iterable[Iterable[int]], size: int) -> Sequence[int]:
+    sampler = batches.sampler if isinstance(batches, data.BatchSampler) else chain.from_iterable(batches)
+    # The known samplers are not iterated: that would advance a generator that training also draws from.
+    if isinstance(sampler, _WHOLE_SET):
+        return range(size)
+    if isinstance(sampler, data.SubsetRandomSampler):
+        sampler = sampler.indices
+    return sorted({int(index) for index in islice(sampler, size)})  # some samplers never end
+
+
+def _label_names(dataset: Any) -> tuple[str, ...]:
     """What a dataset's integer labels stand for: torchvision's `classes`, or a Hugging Face `ClassLabel`."""
-    if isinstance(dataset, Subset):
-        return label_names_of(dataset.dataset)
+    if isinstance(dataset, data.Subset):
+        return _label_names(dataset.dataset)
     names = None if getattr(dataset, "target_transform", None) else getattr(dataset, "classes", None)
     if isinstance(features := getattr(dataset, "features", None), Mapping):
         names = next((getattr(features[key], "names", None) for key in LABEL_KEYS if key in features), None)

@@ -1,7 +1,6 @@
 """What turns a raw image, text or array row into the model's input. One object serves every domain."""
 
 import math
-import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -12,23 +11,26 @@ from PIL.Image import Image, fromarray
 from torch import Tensor, nn
 
 from neural_coherence._errors import CoherenceError
-from neural_coherence._examples import pretrained
-from neural_coherence._examples.arrays import ArrayRow
-from neural_coherence._examples.image_recipe import ImageOptions, find_recipe
-from neural_coherence._examples.image_transform import ImageTransform, ProcessorTransform
-from neural_coherence._examples.items import PLAIN, as_tensors, is_array_input, is_numeric
-from neural_coherence._examples.listing import NoteLog, UnreadableError
-from neural_coherence._examples.pixels import (
-    MODES,
-    PixelScale,
-    is_image_file,
-    open_image,
-    to_eight_bits,
+from neural_coherence._examples.image_recipe import (
+    ImageOptions,
+    ImageTransform,
+    recipe_of_model,
+    recipe_of_run,
 )
-from neural_coherence._examples.tokens import MAX_CHARACTERS, TextTransform, padding_id
+from neural_coherence._examples.items import PLAIN, ArrayRow, as_tensors, is_array_input, is_numeric
+from neural_coherence._examples.listing import NoteLog, UnreadableError
+from neural_coherence._examples.model_hints import comes_from, image_mode
+from neural_coherence._examples.pixels import MODES, PixelScale, opened, to_eight_bits
+from neural_coherence._examples.processors import (
+    ProcessorTransform,
+    TextTransform,
+    find_image_processor,
+    find_tokenizer,
+)
 from neural_coherence._results.notes import Kind
 from neural_coherence._settings import ProbeSettings
 
+MAX_CHARACTERS = 1_000_000
 _USERS = "your preprocess"
 
 
@@ -52,11 +54,10 @@ class Preprocessing:
     ) -> None:
         if preprocess is not None and not callable(preprocess):
             raise CoherenceError(f"preprocess must be callable, not {type(preprocess).__name__}.")
-        self.text_column = text_column
-        self.model = model
+        self.model, self.text_column = model, text_column
         self._places = [str(place) for place in places]
-        self._options = ImageOptions.checked(image_size, mean, std)
-        is_processor = pretrained.comes_from("transformers", preprocess)
+        self._options = ImageOptions(image_size, mean, std)
+        is_processor = comes_from("transformers", preprocess)
         self._processor = preprocess if is_processor else None
         self.function = None if is_processor else preprocess
         if self.function is not None and self._options.given:
@@ -64,7 +65,7 @@ class Preprocessing:
                 f"The image {self._options.given} cannot be set beside a preprocess function, which does "
                 "all the preparing. Leave out image_size, mean and std, or else preprocess."
             )
-        self._mode = _mode_of_first_convolution(model)
+        self._mode = image_mode(model)
         self._has_met_images, self._tensor_range = False, (math.inf, -math.inf)
         self.pixel_scale = PixelScale()
 
@@ -73,14 +74,16 @@ class Preprocessing:
         names = ("preprocess", "image_size", "mean", "std", "text_column")
         return cls(model, places, **{name: getattr(settings, name) for name in names})
 
-    @property
-    def padding_id(self) -> int:
-        return padding_id(self.model)
+    def tokenizer(self) -> tuple[Any, str]:
+        """And where it is from."""
+        if self._processor is None:
+            return find_tokenizer(self.model, self._places)
+        return getattr(self._processor, "tokenizer", self._processor), _USERS
 
     def check_image_options(self) -> None:
         """After all sets are read: the options reach images only, and must not have missed the examples."""
         low, high = self._tensor_range
-        is_unnormalised = any(self._options.mean or ()) and 0 <= low < high <= 1
+        is_unnormalised = any(self._options.mean) and 0 <= low < high <= 1
         if self._options.given and (is_unnormalised or not self._has_met_images):
             raise CoherenceError(
                 "image_size, mean and std apply to image files and PIL images, not to the arrays among these "
@@ -89,8 +92,7 @@ class Preprocessing:
 
     def apply(self, raw: object, notes: NoteLog, prepared: bool = False) -> object:
         """The model's input for one example. If `prepared`, arrays pass as they are, except from .npy."""
-        if isinstance(raw, os.PathLike) or (isinstance(raw, str) and is_image_file(raw)):
-            raw = open_image(os.fspath(raw))
+        raw = opened(raw)
         if isinstance(raw, Image):
             return self._image(raw, notes)
         if isinstance(raw, str):
@@ -156,16 +158,14 @@ class Preprocessing:
         if self._processor is not None:
             processor = getattr(self._processor, "image_processor", self._processor)
             return ProcessorTransform(processor, _USERS, self._options)
-        recipe, is_the_runs = find_recipe(self.model, self._places)
-        if not is_the_runs and (found := pretrained.find_image_processor(self.model, self._places)):
+        recipe = recipe_of_run(self.model, self._places)
+        if not recipe and (found := find_image_processor(self.model, self._places)):
             return ProcessorTransform(*found, self._options)
-        return ImageTransform(self._options.over(recipe))
+        return ImageTransform(self._options.over(recipe or recipe_of_model(self.model)))
 
     @cached_property
     def _text_transform(self) -> TextTransform:
-        if self._processor is not None:
-            return TextTransform(getattr(self._processor, "tokenizer", self._processor), _USERS, self.model)
-        return TextTransform(*pretrained.find_tokenizer(self.model, self._places), self.model)
+        return TextTransform(*self.tokenizer(), self.model)
 
 
 def _own_copy(raw: object) -> object:
@@ -175,8 +175,3 @@ def _own_copy(raw: object) -> object:
     if isinstance(raw, Tensor):
         return raw.detach().clone()
     return np.array(raw) if is_numeric(raw) else raw
-
-
-def _mode_of_first_convolution(model: nn.Module) -> str | None:
-    channels = (module.in_channels for module in model.modules() if isinstance(module, nn.Conv2d))
-    return next((MODES[count] for count in channels if count in MODES), None)

@@ -2,8 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import nullcontext
-from dataclasses import replace
-from functools import partial
 
 from torch import Tensor
 
@@ -11,8 +9,7 @@ from neural_coherence._errors import CoherenceError
 from neural_coherence._examples import Batch, Examples, Preprocessing, read_examples
 from neural_coherence._examples.batch_hooks import BatchHooks
 from neural_coherence._examples.batches import describe, real_tokens
-from neural_coherence._examples.prepared import is_prepared, is_transformed_by
-from neural_coherence._examples.read import peek
+from neural_coherence._examples.prepared import peek, prepared_roles
 from neural_coherence._results.notes import Kind, Note
 from neural_coherence._results.trajectories import SOURCE, TARGET
 
@@ -21,7 +18,6 @@ MAX_TARGET = 10_000  # a larger target is sampled
 # well as many, and they are most of a measurement's cost.
 SMALL_SOURCE, SAMPLED_SOURCE = 64, 16
 MAX_SCORED = 2_000  # labelled source examples behind a computed accuracy
-PEEKED = 16  # examples of each set that show whether it is preprocessed
 
 
 class ExampleSets:
@@ -32,14 +28,17 @@ class ExampleSets:
         preprocessing: Preprocessing,
         max_source: int | None,
     ) -> None:
-        given = {role_of(name): one for name, one in targets.items()}
-        self._names, self._max_source = list(targets), max_source
-        self._given, self._preprocessing = given | {SOURCE: source}, preprocessing
-        self._hooks, self._prepared = BatchHooks.of(preprocessing.model), set[str]()
-        if (function := preprocessing.function) is not None:
-            self._prepared = {role for role, one in self._given.items() if is_transformed_by(function, one)}
-        if self._hooks or function is not None:
-            self._look_ahead()
+        given = {role_of(name): one for name, one in targets.items()} | {SOURCE: source}
+        self._given, self._names = dict(given), list(targets)
+        self._preprocessing, self._max_source = preprocessing, max_source
+        self._hooks, has_function = BatchHooks.of(preprocessing.model), preprocessing.function is not None
+        heads = {}
+        if self._hooks or has_function:
+            for role, one in given.items():
+                heads[role], self._given[role] = peek(one, preprocessing.text_column, role)
+        if self._hooks and heads[SOURCE]:
+            self._hooks.like = heads[SOURCE][0]
+        self._prepared = prepared_roles(given, heads, preprocessing) if has_function else set()
         self._read_all()
         if not preprocessing.pixel_scale.fix():
             if any(isinstance(one, Iterator) for one in self._given.values()):
@@ -60,30 +59,14 @@ class ExampleSets:
         limit = limit or max(MAX_SCORED, self._max_source or 0)
         return self._streamed.sample(limit) if self._streamed else self._read(SOURCE, limit)
 
-    def _look_ahead(self) -> None:
-        heads = {}
-        for role, given in self._given.items():
-            heads[role], self._given[role] = peek(given, self._preprocessing.text_column, role, PEEKED)
-        if self._hooks and heads[SOURCE]:
-            self._hooks.like = heads[SOURCE][0]
-        if self._preprocessing.function is not None:
-            judged = partial(is_prepared, heads=heads, preprocessing=self._preprocessing)
-            roles = [role for role in heads if role != SOURCE and role not in self._prepared]
-            # Each set is held against one that is raw: the source, unless a target shows it to be prepared.
-            raws = (role for role in roles if SOURCE in self._prepared or judged(SOURCE, other=role))
-            raw = next(raws, SOURCE)
-            self._prepared |= {role for role in heads if role != raw and judged(role, other=raw)}
-
     def _read_all(self) -> None:
         self.targets: dict[str, Examples] = {}
         self._streamed: Examples | None = None
         for name in self._names:
             examples = self._read(role := role_of(name), MAX_TARGET)
             if examples.total > len(examples):
-                note = Note(
-                    Kind.EXAMPLES, f"A fixed sample of the {examples.total:,} {role} examples is used."
-                )
-                examples = replace(examples, notes=(*examples.notes, note))
+                text = f"A fixed sample of the {examples.total:,} {role} examples is used."
+                examples = examples.noting(Note(Kind.EXAMPLES, text))
             self.targets[name] = examples.distinct(role)
         limit = self._max_source or SMALL_SOURCE
         if isinstance(self._given[SOURCE], Iterator):  # it can be read only once
@@ -103,8 +86,9 @@ class ExampleSets:
                 prepared=role in self._prepared,
                 finish=self._hooks,
             )
-        notes = [prepared_note(role)] * (role in self._prepared) + ([self._hooks.note] if self._hooks else [])
-        return replace(examples, notes=(*examples.notes, *notes))
+        if role in self._prepared:
+            examples = examples.noting(prepared_note(role))
+        return examples.noting(self._hooks.note) if self._hooks else examples
 
 
 def named_targets(target: object, targets: Mapping[str, object] | None) -> dict[str, object]:

@@ -1,13 +1,11 @@
 """The target examples, on request."""
 
 from collections.abc import Mapping
-from dataclasses import fields
 from typing import TYPE_CHECKING, Any
 
 from neural_coherence._errors import CoherenceError
 from neural_coherence._report.picks import Pick
 from neural_coherence._rules.checkpoints.selection import Selection
-from neural_coherence._settings import ProbeSettings, RunSettings
 
 if TYPE_CHECKING:
     from neural_coherence._report.preview import Gallery
@@ -29,12 +27,7 @@ def galleries(
         if len(picks) > 1:
             raise CoherenceError(f"examples must be a dict with those of each target: {', '.join(picks)}.")
         examples = dict.fromkeys(picks, examples)
-    first = next(iter(picks.values()))
-    given = {"model": None, "checkpoints": _checkpoints(first), **options}
-    reading = RunSettings(
-        **{one.name: given.pop(one.name) for one in fields(RunSettings) if one.name in given}
-    )
-    previewer = Previewer(given.pop("model"), given.pop("checkpoints"), reading, ProbeSettings.of(given))
+    previewer = Previewer({"checkpoints": _checkpoints(next(iter(picks.values()))), **options})
     return {
         name: previewer.gallery(examples[name], name, one.examples.count, one.notes)
         for name, one in picks.items()

@@ -1,8 +1,8 @@
 """Target examples as the model sees them, turned back into something to look at."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import partial
 from typing import Any
 
@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from neural_coherence._checkpoints import open_run
 from neural_coherence._errors import CoherenceError
-from neural_coherence._examples import Batch, Preprocessing, pretrained, read_examples
+from neural_coherence._examples import Batch, Preprocessing, read_examples
 from neural_coherence._examples.batches import real_tokens
 from neural_coherence._examples.items import IDS
 from neural_coherence._examples.listing import spread
@@ -21,7 +21,7 @@ from neural_coherence._examples.sets import MAX_TARGET, prepared_note, role_of
 from neural_coherence._models.by_name import BuiltModel
 from neural_coherence._models.calling import unwrapped
 from neural_coherence._results.notes import Kind, Note
-from neural_coherence._settings import AnyPath, ProbeSettings, RunSettings
+from neural_coherence._settings import ProbeSettings, RunSettings
 
 SHOWN = 24
 SIDE = 128  # pixels
@@ -39,36 +39,30 @@ class Gallery:
 class Previewer:
     """Prepares examples as a measurement would. It runs no model."""
 
-    def __init__(
-        self,
-        model: nn.Module | str | None,
-        checkpoints: AnyPath | Sequence[AnyPath] | None,
-        reading: RunSettings,
-        probing: ProbeSettings,
-    ) -> None:
+    def __init__(self, options: Mapping[str, Any]) -> None:
+        """`options` are `measure`'s, with its `model` and `checkpoints`."""
+        rest = dict(options)
+        model, checkpoints = rest.pop("model", None), rest.pop("checkpoints")
+        reading = RunSettings(
+            **{one.name: rest.pop(one.name) for one in fields(RunSettings) if one.name in rest}
+        )
+        probing = ProbeSettings.of(rest)
         built = BuiltModel(unwrapped(model) if isinstance(model, nn.Module) else nn.Identity())
         # The run's files may be gone, or name no model. If that matters, the notes will differ and say so.
         with suppress(CoherenceError):
             if checkpoints is not None:
                 built = open_run(checkpoints, reading, read_log=False).model(model)
-        self._model, self._places, self._preprocess = (
-            built.model,
-            built.config_places,
-            probing.preprocess or built.preprocess,
-        )
-        self._preprocessing = Preprocessing.of(
-            self._model, self._places, replace(probing, preprocess=self._preprocess)
-        )
+        probing = replace(probing, preprocess=probing.preprocess or built.preprocess)
+        self._preprocessing = Preprocessing.of(built.model, built.config_places, probing)
 
     def gallery(self, given: object, name: str, count: int | None, notes: Collection[Note]) -> Gallery:
         """`count` and `notes` are the measurement's, to tell whether the model saw these as they are here."""
         role, has_repeats = role_of(name), any(note.kind == Kind.DUPLICATES for note in notes)
-        read = partial(
-            read_examples, given, self._preprocessing, role=role, prepared=prepared_note(role) in notes
-        )
-        examples = read(limit=MAX_TARGET if has_repeats else SHOWN)
+        limit, prepared = MAX_TARGET if has_repeats else SHOWN, prepared_note(role) in notes
+        read = partial(read_examples, given, self._preprocessing, role=role, limit=limit, prepared=prepared)
+        examples = read()
         if not self._preprocessing.pixel_scale.fix() and not isinstance(given, Iterator):
-            examples = read(limit=MAX_TARGET if has_repeats else SHOWN)
+            examples = read()
         if has_repeats:
             examples = examples.distinct(role)
         used = len(examples) if has_repeats else min(examples.total, MAX_TARGET)
@@ -119,19 +113,14 @@ class Previewer:
         return []
 
     def _texts(self, sequences: Sequence[Tensor]) -> tuple[list[str], str]:
-        if (tokenizer := self._tokenizer()) is None:
-            return [
-                _numbers(ids) for ids in sequences
-            ], "Token ids. To read them, pass the tokenizer as preprocess."
+        try:
+            tokenizer, _ = self._preprocessing.tokenizer()
+        except CoherenceError:
+            return list(
+                map(_numbers, sequences)
+            ), "Token ids. To read them, pass the tokenizer as preprocess."
         texts = [f"{_cut(tokenizer.decode(ids.tolist()))} ({len(ids):,} tokens)" for ids in sequences]
         return texts, "Decoded from the tokens that the model was given."
-
-    def _tokenizer(self) -> Any:
-        if pretrained.comes_from("transformers", self._preprocess):
-            return getattr(self._preprocess, "tokenizer", self._preprocess)
-        with suppress(CoherenceError):
-            return pretrained.find_tokenizer(self._model, self._places)[0]
-        return None
 
 
 def _main_input(batch: Batch) -> Tensor:

@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import TypeVar
 
 from neural_coherence._errors import CoherenceError
-from neural_coherence._examples.arrays import ARRAY_SUFFIXES, list_array_file, read_array_example
-from neural_coherence._examples.folders import class_folders, without_annotations
-from neural_coherence._examples.listing import Listing, concatenate
-from neural_coherence._examples.parquet import list_parquet
+from neural_coherence._examples.files.arrays import ARRAY_SUFFIXES, list_array_file, read_array_example
+from neural_coherence._examples.files.folders import class_folders, without_annotations
+from neural_coherence._examples.files.parquet import list_parquet
+from neural_coherence._examples.files.text import list_json_lines, list_lines, list_table, read_text
+from neural_coherence._examples.listing import Listing, UnreadableError, concatenate
 from neural_coherence._examples.pixels import IMAGE_SUFFIXES, open_image
-from neural_coherence._examples.text_files import list_json_lines, list_lines, list_table, read_text
 
 MAX_FILES = 2_000_000
 
@@ -66,7 +66,13 @@ def _list_files(kind: str, files: Sequence[str], text_column: str | None) -> Lis
         return list_parquet([Path(file) for file in files], text_column)
     if kind not in _FILE_READERS:
         raise CoherenceError(f"{files[0]} is not of a kind that can be read: {', '.join(_KINDS)}.")
-    return concatenate([_FILE_READERS[kind](Path(file), text_column) for file in files])
+    parts = []
+    for path in map(Path, files):
+        try:
+            parts.append(_FILE_READERS[kind](path, text_column))
+        except UnreadableError as error:
+            raise CoherenceError(f"{path} is unreadable: {error}.") from error
+    return concatenate(parts)
 
 
 def _list_folder(folder: str, text_column: str | None) -> Listing:
@@ -78,27 +84,27 @@ def _list_folder(folder: str, text_column: str | None) -> Listing:
     if not kinds[kind]:
         raise CoherenceError(f"{folder} holds no files of a kind that can be read: {', '.join(_KINDS)}.")
     files = [file for _, _, file in found if _kind(file) == kind]
-    others = ", ".join(
-        f"{count} {other or 'unnamed'}" for other, count in kinds.most_common(6) if other != kind
+    others = [f"{count} {other or 'unnamed'}" for other, count in kinds.most_common(6) if other != kind]
+    notes = (f"Only the {kind} files in {folder} are read, not: {', '.join(others)}.",) if others else ()
+    listing = (
+        _list_classes(folder, kind, files)
+        if kind in _EXAMPLE_READERS
+        else _list_files(kind, files, text_column)
     )
-    notes: tuple[str, ...] = (
-        (f"Only the {kind} files in {folder} are read, not: {others}.",) if others else ()
-    )
-    if kind not in _EXAMPLE_READERS:
-        listing = _list_files(kind, files, text_column)
-        return replace(listing, notes=notes + listing.notes)
-    files, more = (
-        _images_among(files)
-        if kind == _IMAGE
-        else (files, (f"Each {kind} file in {folder} is one example.",))
-    )
-    notes += more
+    return replace(listing, notes=notes + listing.notes)
+
+
+def _list_classes(folder: str, kind: str, files: list[str]) -> Listing:
+    """One example a file, labelled by its subfolder."""
+    notes: tuple[str, ...] = (f"Each {kind} file in {folder} is one example.",)
+    if kind == _IMAGE:
+        files, notes = _images_among(files)
     homes = [os.path.dirname(file) for file in files]  # noqa: PTH120 (a Path for each file is slow)
     class_of = class_folders(folder, homes)
     tops = {entry.name for entry in _visible(folder) if entry.is_dir()}
     names = set(class_of.values()) - {""}
     # An empty folder beside the classes still has its number.
-    classes = tuple(sorted(tops if names and names <= tops and not (kind == _IMAGE and more) else names))
+    classes = tuple(sorted(tops if names and names <= tops and not (kind == _IMAGE and notes) else names))
     labels = [class_of[home] if len(tops) > 1 and len(classes) > 1 else None for home in homes]
     read = _EXAMPLE_READERS[kind]
     return Listing(len(files), lambda row: (read(files[row]), labels[row]), files.__getitem__, classes, notes)

@@ -1,17 +1,16 @@
 """Files of numbers: .npy, .npz, .safetensors and .pt. None is ever unpickled in full."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from safetensors.torch import load_file
 
 from neural_coherence._errors import CoherenceError
-from neural_coherence._examples.items import LABEL_KEYS, is_array
+from neural_coherence._examples.items import LABEL_KEYS, ArrayRow, is_array
 from neural_coherence._examples.listing import Listing, UnreadableError
 from neural_coherence._examples.memory import list_objects
 
@@ -22,13 +21,6 @@ _BARE_INPUTS = {"x", "arr_0", "data", "examples", "features", "images", "inputs"
 _LABELS = (*LABEL_KEYS, "y", "targets")
 
 
-@dataclass(frozen=True)
-class ArrayRow:
-    """One example from a .npy file, which the user's preprocess may still have to see."""
-
-    values: NDArray[Any]
-
-
 def read_array_example(path: str) -> ArrayRow:
     """A whole .npy file as one example."""
     return ArrayRow(np.array(_load(Path(path))))
@@ -36,23 +28,20 @@ def read_array_example(path: str) -> ArrayRow:
 
 def list_array_file(path: Path) -> Listing:
     """A file whose first axis runs over examples."""
-    try:
-        content = _load(path)
-    except UnreadableError as error:
-        raise CoherenceError(f"{path} is unreadable: {error}.") from error
+    content = _load(path)
     if is_array(content) and content.ndim < 2:
         raise CoherenceError(
             f"{path} has shape {list(content.shape)}, but needs one row for each example. "
             "Save a single example as array[None]."
         )
+    found: object
     if isinstance(content, np.ndarray):
-        listing = Listing(len(content), lambda row: ArrayRow(np.array(content[row])))
+        found = Listing(len(content), lambda row: ArrayRow(np.array(content[row])))
     else:
         found = list_objects(_by_role(content) if isinstance(content, Mapping) else content)
-        if not isinstance(found, Listing):
-            raise CoherenceError(f"{path} holds a {type(content).__name__}, not tensors.")
-        listing = found
-    return replace(listing, name=lambda row: f"row {row} of {path}")
+    if not isinstance(found, Listing):
+        raise CoherenceError(f"{path} holds a {type(content).__name__}, not tensors.")
+    return replace(found, name=lambda row: f"row {row} of {path}")
 
 
 def _load(path: Path) -> Any:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,24 +17,23 @@ MAX_TEXT_BYTES = 1 << 30
 def read_text(path: str | Path) -> str:
     if Path(path).stat().st_size > MAX_TEXT_BYTES:
         raise UnreadableError(f"it is larger than the limit of {MAX_TEXT_BYTES:,} bytes")
-    try:
+    with suppress(UnicodeDecodeError):
         text = Path(path).read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise UnreadableError("it is not UTF-8 text; save it as UTF-8") from error
-    if "\0" in text:
-        raise UnreadableError("it is not UTF-8 text; save it as UTF-8")
-    return text
+        if "\0" not in text:
+            return text
+    raise UnreadableError("it is not UTF-8 text; save it as UTF-8")
 
 
 def list_lines(path: Path) -> Listing:
-    numbers, lines = _lines(path)
+    lines = _lines(path)
+    numbers, texts = list(lines), list(lines.values())
     note = f"Each line of a {path.suffix} file is one example."
-    return Listing(len(lines), lines.__getitem__, lambda row: f"line {numbers[row]} of {path}", (), (note,))
+    return Listing(len(texts), texts.__getitem__, lambda row: f"line {numbers[row]} of {path}", (), (note,))
 
 
 def list_json_lines(path: Path, text_column: str | None) -> Listing:
     records = []
-    for number, line in zip(*_lines(path), strict=True):
+    for number, line in _lines(path).items():
         try:
             record = json.loads(line)
         except (ValueError, RecursionError):
@@ -73,7 +73,7 @@ def _list_records(path: Path, records: Sequence[Mapping[str, Any]], text_column:
     column = choose_text_column(names, text_column)
     rows = [row for row, record in enumerate(records) if str(record.get(column) or "").strip()]
     texts = [str(records[row][column]) for row in rows]
-    label = label_column(records[0].keys())
+    label = label_column({name: None for record in records for name in record})
     labels = _typed([records[row].get(label) if label else None for row in rows])
     notes = [f"The text of {path} is its column {column!r}."]
     if len(rows) < len(records):
@@ -103,11 +103,7 @@ def _number(cell: Any) -> float | None:
         return None
 
 
-def _lines(path: Path) -> tuple[list[int], list[str]]:
-    """The lines that are not blank, and their numbers."""
-    try:
-        lines = read_text(path).split("\n")  # splitlines would also split inside a JSON string
-    except UnreadableError as error:
-        raise CoherenceError(f"{path} is unreadable: {error}.") from error
-    numbers = [number for number, line in enumerate(lines, 1) if line.strip()]
-    return numbers, [lines[number - 1].strip() for number in numbers]
+def _lines(path: Path) -> dict[int, str]:
+    """The lines that are not blank, by their numbers."""
+    lines = read_text(path).split("\n")  # splitlines would also split inside a JSON string
+    return {number: line.strip() for number, line in enumerate(lines, 1) if line.strip()}
