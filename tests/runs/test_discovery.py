@@ -9,6 +9,7 @@ from runs.small_runs import network, reasons, save_networks, steps
 
 from neural_coherence._checkpoints import discovery
 from neural_coherence._errors import CheckpointError, CoherenceError
+from neural_coherence._results.notes import Kind
 
 
 @pytest.mark.parametrize(
@@ -123,7 +124,7 @@ def test_a_list_keeps_its_order_and_every_entry(tmp_path):
 
     backwards = open_run(paths[::-1])
     assert [(c.step, c.path) for c in backwards.checkpoints] == list(enumerate(map(str, paths[::-1])))
-    assert "numbered from 0" in backwards.notes[0]
+    assert backwards.notes[0].kind == Kind.STEPS
 
 
 @pytest.mark.parametrize("limit", ["MAX_CHECKPOINTS", "MAX_FILES"])

@@ -196,6 +196,21 @@ def test_shards_are_read_and_written(tmp_path, make):
         run.read(run.checkpoints[0], built)
 
 
+def test_a_model_with_a_compiled_part_is_read_and_written(tmp_path):
+    model = hf.BertForSequenceClassification(bert_config(num_labels=3))
+    model.save_pretrained(tmp_path / "checkpoint-1")
+    plain = snapshot(model)
+    model.bert.encoder = torch.compile(model.bert.encoder, backend="eager")
+    run = open_run(tmp_path)
+    assert_same(run.read(run.checkpoints[0], model), model.state_dict())
+    write_checkpoint(run, halved(model.state_dict()), run.checkpoints[0], model, tmp_path / "half")
+    assert_same(type(model).from_pretrained(tmp_path / "half").state_dict(), halved(plain))
+
+    model.classifier = torch.nn.Linear(8, 5)
+    with pytest.raises(CoherenceError, match=r"Another shape: classifier\.weight"):
+        open_run([tmp_path / "half"]).read(run.checkpoints[0], model)
+
+
 def test_another_architecture_is_a_mismatch(tmp_path):
     hf.BertForSequenceClassification(bert_config(num_labels=3)).save_pretrained(tmp_path / "checkpoint-1")
     run = open_run(tmp_path)

@@ -6,6 +6,7 @@ from runs.small_runs import save_networks, scores
 
 from neural_coherence._checkpoints.metric_names import direction, is_accuracy
 from neural_coherence._errors import CoherenceError
+from neural_coherence._results.notes import Kind
 
 NAMES = ["net_1000.pt", "net_2000.pt", "net_3000.pt"]
 
@@ -51,7 +52,10 @@ def test_the_default_is_a_validation_metric(tmp_path, logged, metric, higher):
 
 def test_any_metric_can_be_named(tmp_path):
     save_networks(tmp_path, NAMES, test_acc=[1, 2, 3], gap=[3, 2, 1])
-    assert "--metric can name one of: test_acc, gap" in open_run(tmp_path).notes[0]
+    (note,) = open_run(tmp_path).notes
+    assert note.kind == Kind.SCORE
+    assert "--metric" in note
+    assert "test_acc, gap" in note
     assert scores(open_run(tmp_path, metric="Test Acc")) == [1, 2, 3]
     assert not open_run(tmp_path, metric="gap", higher_is_better=False).higher_is_better
     with pytest.raises(CoherenceError, match="Is a higher gap better"):

@@ -8,78 +8,74 @@ from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 
-import xxhash
-
+from neural_coherence._checkpoints.checkpoint_file import CheckpointFile, open_checkpoint, read_facts
+from neural_coherence._checkpoints.folders import FOLDER_PARTS, FOLDER_WEIGHTS
 from neural_coherence._checkpoints.records import Skipped
-from neural_coherence._checkpoints.saved import (
-    FOLDER_PARTS,
-    FOLDER_WEIGHTS,
-    CheckpointFile,
-    open_checkpoint,
-    read_facts,
+from neural_coherence._checkpoints.steps import (
+    STEP_FOLDER,
+    SUFFIXES,
+    candidate_steps,
+    distinct,
+    families,
+    holds_a_series,
+    homes_of,
 )
-from neural_coherence._checkpoints.steps import candidate_steps, distinct, family
 from neural_coherence._errors import CheckpointError, CoherenceError
 from neural_coherence._results.notes import Kind, Note
+from neural_coherence._settings import AnyPath
 
 MAX_CHECKPOINTS = 10_000
 MAX_FILES = 200_000
 MAX_DEPTH = 5
 
-_SUFFIXES = (".pt", ".pth", ".pth.tar", ".pt.tar", ".ckpt", ".safetensors", ".bin")
 # Names that a trainer writes to again and again. With a number in it, "best" is a name like any other.
 _ALIAS = re.compile(
     r"(recovery|tmp)\b.*|(\D*[-_.])?(last|latest|best|final)([-_.]\D*)?(-v\d+\.ckpt)?|checkpoint\.\D+"
-)
-# A folder that is part of one checkpoint's name. Lightning makes one of a "/" in a metric's name.
-_STEP_FOLDER = re.compile(
-    r"\d{1,7}|(.*[-_])?(checkpoint|ckpt|epoch|step|iter|iteration)[-_=]?\d+.*|.*=[\d.]+-[a-z_]+"
 )
 _AVERAGE = re.compile(r"avg|average|mean|soup|swa|merged", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
 class Series:
-    saved: list[CheckpointFile]
-    steps: list[int]
-    skipped: list[Skipped]
-    notes: list[Note]
+    files: Sequence[CheckpointFile]  # oldest first
+    steps: Sequence[int]
+    root: Path | None = None  # the run's folder, unless it was given as a list
+    skipped: Sequence[Skipped] = ()
+    notes: Sequence[Note] = ()
 
 
-def from_list(paths: Sequence[Path], trust_pickle: bool) -> Series:
+def find_series(location: AnyPath | Sequence[AnyPath], trust_pickle: bool) -> Series:
+    if not isinstance(location, str | os.PathLike):
+        return _from_list(location, trust_pickle)
+    path = Path(location).expanduser()
+    if not path.exists():
+        raise CoherenceError(f"{location} does not exist. Pass a run's folder, or hf://org/name for the hub.")
+    return _from_folder(path, trust_pickle) if path.is_dir() else _from_list([path], trust_pickle)
+
+
+def _from_list(entries: Sequence[AnyPath], trust_pickle: bool) -> Series:
     """Every entry stays, in the caller's order; an unreadable one fails when it is read."""
-    _check_count(len(paths), "The list")
-    saved = [read_facts(path, trust_pickle) for path in paths]
-    if all(one.problem for one in saved):
-        raise _nothing_usable("The list", [Skipped(str(one.path), one.problem or "") for one in saved])
-    for candidate in candidate_steps(saved, names_of(saved)):
+    files = _read_all(list(map(_checkpoint_path, entries)), "The list", trust_pickle)
+    for candidate in candidate_steps(files):
         steps = [step for step in candidate if step is not None]
-        if len(steps) == len(saved) and all(a < b for a, b in pairwise(steps)):
-            return Series(saved, steps, [], [])
+        if len(steps) == len(files) and all(a < b for a, b in pairwise(steps)):
+            return Series(files, steps)
     note = "The listed checkpoints have no increasing steps, so they are numbered from 0 in the order given."
-    return Series(saved, list(range(len(saved))), [], [Note(Kind.STEPS, note)])
+    return Series(files, range(len(files)), notes=[Note(Kind.STEPS, note)])
 
 
-def from_folder(root: Path, trust_pickle: bool) -> Series:
-    paths = sorted(_candidates(root))
-    _check_count(len(paths), str(root))
-    described = [read_facts(path, trust_pickle) for path in paths]
-    skipped = [Skipped(str(one.path), one.problem) for one in described if one.problem]
-    usable = [one for one in described if not one.problem]
-    if not usable:
-        raise _nothing_usable(str(root), skipped)
+def _from_folder(root: Path, trust_pickle: bool) -> Series:
+    files = _read_all(sorted(_candidates(root)), str(root), trust_pickle)
+    reasons = {one.path: one.problem for one in files if one.problem}  # for leaving a file out
 
-    holders = {folder for one in usable for folder in one.path.parents}  # a final model lies in the run's
-    aliases = {one.path for one in usable if one.path in holders or _is_alias(one.path.relative_to(root))}
-    if len(aliases) < len(usable):
-        skipped += [Skipped(str(path), "an alias that the trainer overwrites") for path in aliases]
-        usable = [one for one in usable if one.path not in aliases]
+    def remaining() -> list[CheckpointFile]:
+        return [one for one in files if one.path not in reasons]
 
-    strays = _strays(usable)
-    skipped += [Skipped(str(path), reason) for path, reason in strays.items()]
-    usable = [one for one in usable if one.path not in strays]
+    reasons |= _aliases(root, remaining())
+    reasons |= _strays(remaining())
+    usable = remaining()
 
-    steps = max(candidate_steps(usable, names_of(usable)), key=distinct)
+    steps = max(candidate_steps(usable), key=distinct)
     if all(step is None for step in steps):
         if len(usable) > 1:
             _check_one_run(root, usable)
@@ -94,7 +90,7 @@ def from_folder(root: Path, trust_pickle: bool) -> Series:
     # Of two files at one step, the one with the plainer name stays.
     for one, step in sorted(zip(usable, steps, strict=True), key=lambda pair: _plainness(pair[0].path)):
         if step is None:
-            skipped.append(Skipped(str(one.path), "it has no step, stored or in its name"))
+            reasons[one.path] = "it has no step, stored or in its name"
         elif (first := by_step.setdefault(step, one)) is not one:
             if _sample(first, trust_pickle) != _sample(one, trust_pickle):
                 raise CoherenceError(
@@ -102,18 +98,52 @@ def from_folder(root: Path, trust_pickle: bool) -> Series:
                     f"{one.path.relative_to(root)} have different weights at step {step}. "
                     "Move one run away, or pass its files as a list."
                 )
-            skipped.append(Skipped(str(one.path), f"a copy of {first.path.name}"))
+            reasons[one.path] = f"a copy of {first.path.name}"
     order = sorted(by_step)
-    return Series([by_step[step] for step in order], order, sorted(skipped, key=lambda s: s.path), [])
+    skipped = [Skipped(str(path), reasons[path]) for path in sorted(reasons, key=str)]
+    return Series([by_step[step] for step in order], order, root.absolute(), skipped)
 
 
-def _strays(saved: Sequence[CheckpointFile]) -> dict[Path, str]:
+def _read_all(paths: Sequence[Path], where: str, trust_pickle: bool) -> list[CheckpointFile]:
+    if not paths:
+        raise CoherenceError(
+            f"{where} holds no checkpoints. Pass the folder that the trainer wrote to, "
+            "with its .pt, .pth, .pth.tar, .ckpt or .safetensors files or checkpoint-STEP folders."
+        )
+    if len(paths) > MAX_CHECKPOINTS:
+        raise CoherenceError(f"{where} holds over {MAX_CHECKPOINTS:,} checkpoints. Pass a list of fewer.")
+    files = [read_facts(path, trust_pickle) for path in paths]
+    if all(one.problem for one in files):
+        reasons = [f"  {one.path}: {one.problem}" for one in files[:5]]
+        raise CoherenceError("\n".join([f"{where} holds no checkpoints that can be read:", *reasons]))
+    return files
+
+
+def _checkpoint_path(entry: AnyPath) -> Path:
+    if not isinstance(entry, str | os.PathLike):
+        raise CoherenceError(f"A list of checkpoints holds paths, not {type(entry).__name__}.")
+    path = Path(entry).expanduser()
+    adapters = [config.parent for config in path.glob("*/adapter_config.json")]
+    if len(adapters) == 1 and not any((path / name).exists() for name in FOLDER_WEIGHTS):
+        return adapters[0]  # PEFT saves a named adapter in a folder of that name
+    # What `save_pretrained` wrote means nothing without its config, so its folder is the checkpoint.
+    has_config = any(map(Path.exists, (path.parent / "config.json", path.parent / "adapter_config.json")))
+    return path.parent if path.name in FOLDER_WEIGHTS and has_config else path
+
+
+def _aliases(root: Path, files: Sequence[CheckpointFile]) -> dict[Path, str]:
+    """Where there is nothing else, they are the run."""
+    holders = {folder for one in files for folder in one.path.parents}  # a final model lies in the run's
+    aliases = [one.path for one in files if one.path in holders or _is_alias(one.path.relative_to(root))]
+    return dict.fromkeys(aliases, "an alias that the trainer overwrites") if len(aliases) < len(files) else {}
+
+
+def _strays(files: Sequence[CheckpointFile]) -> dict[Path, str]:
     """An average is a copy of a checkpoint with other weights: it has that step, under a name of its own."""
-    names = names_of(saved)
-    families, steps = list(map(family, names)), max(candidate_steps(saved, names)[:2], key=distinct)
-    sizes = Counter(families)
+    names, steps = families(files), max(candidate_steps(files)[:2], key=distinct)
+    sizes = Counter(names)
     main = max(sizes, key=lambda name: (sizes[name] > 1 and not _AVERAGE.search(name), sizes[name]))
-    members = list(zip(saved, steps, families, strict=True))
+    members = list(zip(files, steps, names, strict=True))
     series = {step: one.path for one, step, name in members if name == main and step is not None}
     if len(series) < sizes[main]:  # what is stored does not tell the checkpoints apart
         return {}
@@ -122,34 +152,6 @@ def _strays(saved: Sequence[CheckpointFile]) -> dict[Path, str]:
         for one, step, name in members
         if name != main and step in series and (sizes[name] == 1 < sizes[main] or _AVERAGE.search(name))
     }
-
-
-def homes_of(saved: Sequence[CheckpointFile]) -> list[Path]:
-    """For each checkpoint, the folder in which its siblings are."""
-    homes = {parent: _home(parent) for parent in {one.path.absolute().parent for one in saved}}
-    return [homes[one.path.absolute().parent] for one in saved]
-
-
-def _home(home: Path) -> Path:
-    while _STEP_FOLDER.fullmatch(home.name.lower()) and not _holds_a_series(home):
-        home = home.parent
-    return home
-
-
-def names_of(saved: Sequence[CheckpointFile]) -> list[str]:
-    pairs = zip(saved, homes_of(saved), strict=True)
-    return [str(one.path.absolute().relative_to(home)) for one, home in pairs]
-
-
-def _holds_a_series(folder: Path) -> bool:
-    """Tells a run that is named like a step (a job's number, `lr1_epoch30`) from one checkpoint's folder."""
-    numbered = (
-        entry
-        for entry in folder.glob("*[0-9]*")
-        if not FOLDER_PARTS.fullmatch(entry.name)
-        and (entry.name.endswith(_SUFFIXES) or _STEP_FOLDER.fullmatch(entry.name))
-    )
-    return next(numbered, None) is not None and next(numbered, None) is not None
 
 
 def _candidates(root: Path) -> Iterator[Path]:
@@ -162,13 +164,13 @@ def _candidates(root: Path) -> Iterator[Path]:
         loose = [
             name
             for name in files
-            if name.lower().endswith(_SUFFIXES)
+            if name.lower().endswith(SUFFIXES)
             and not (name.startswith(".") or name in FOLDER_WEIGHTS or FOLDER_PARTS.fullmatch(name))
         ]
         has_weights = any(name in files for name in FOLDER_WEIGHTS)
         is_one_checkpoint = folder != root and (
             folder.suffix == ".ckpt"
-            or (has_weights and _STEP_FOLDER.fullmatch(folder.name) and not _holds_a_series(folder))
+            or (has_weights and STEP_FOLDER.fullmatch(folder.name) and not holds_a_series(folder))
             or (not loose and not folders and re.fullmatch(r"checkpoint-\d+", folder.name))
         )
         if has_weights or is_one_checkpoint:
@@ -182,7 +184,7 @@ def _candidates(root: Path) -> Iterator[Path]:
 def _is_alias(relative: Path) -> bool:
     """`best.pt` and `best/model.pt` are aliases, but `epoch_3/checkpoint.pt` and `best/3.pt` are not."""
     parts = [part.lower() for part in relative.parts]
-    if len(parts) > 1 and _STEP_FOLDER.fullmatch(parts[-2]):
+    if len(parts) > 1 and STEP_FOLDER.fullmatch(parts[-2]):
         return False
     named = parts[-1:] if re.search(r"\d", relative.name) else parts[-2:]
     return any(_ALIAS.fullmatch(part) for part in named)
@@ -192,37 +194,21 @@ def _plainness(path: Path) -> tuple[bool, bool, int]:
     return path.is_symlink(), bool(re.search("milestone|best|last", path.name)), len(path.name)
 
 
-def _sample(saved: CheckpointFile, trust_pickle: bool) -> int:
-    """A digest of the first values of each tensor: enough to tell a copy from another run's file."""
-    digest = xxhash.xxh3_64()
+def _sample(one: CheckpointFile, trust_pickle: bool) -> list[str]:
+    """The first values of each tensor: enough to tell a copy from another run's. As text, NaN equals NaN."""
     try:
-        with open_checkpoint(saved.path, trust_pickle) as files:
-            for file in files.values():
-                for _, stored in sorted(file.weights.raw.items()):
-                    start = stored._replace(shape=(min(stored.span, 64),), stride=(1,))
-                    digest.update(repr(file.read(start).tolist()).encode())
+        with open_checkpoint(one.path, trust_pickle) as shards:
+            return [
+                repr(file.read(stored._replace(shape=(min(stored.span, 64),), stride=(1,))).tolist())
+                for file in shards.values()
+                for _, stored in sorted(file.weights.raw.items())
+            ]
     except CheckpointError as error:
-        raise CoherenceError(f"{saved.path} changed while the run was opened. Try again.") from error
-    return digest.intdigest()
+        raise CoherenceError(f"{one.path} changed while the run was opened. Try again.") from error
 
 
-def _check_one_run(root: Path, saved: Sequence[CheckpointFile]) -> None:
-    homes = Counter(homes_of(saved))
+def _check_one_run(root: Path, files: Sequence[CheckpointFile]) -> None:
+    homes = Counter(homes_of(files))
     if len(homes) > 1:
         listed = [f"  {home} ({count} saved)" for home, count in sorted(homes.items())]
         raise CoherenceError("\n".join([f"{root} holds {len(homes)} runs. Pass one of:", *listed[:20]]))
-
-
-def _check_count(count: int, where: str) -> None:
-    if count > MAX_CHECKPOINTS:
-        raise CoherenceError(f"{where} holds over {MAX_CHECKPOINTS:,} checkpoints. Pass a list of fewer.")
-
-
-def _nothing_usable(where: str, skipped: Sequence[Skipped]) -> CoherenceError:
-    if not skipped:
-        return CoherenceError(
-            f"{where} holds no checkpoints. Pass the folder that the trainer wrote to, "
-            "with its .pt, .pth, .pth.tar, .ckpt or .safetensors files or checkpoint-STEP folders."
-        )
-    reasons = [f"  {one.path}: {one.reason}" for one in skipped[:5]]
-    return CoherenceError("\n".join([f"{where} holds no checkpoints that can be read:", *reasons]))

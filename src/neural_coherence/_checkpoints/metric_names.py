@@ -1,6 +1,7 @@
 """What a metric's name says: its direction, its split, and whether it covers the whole validation set."""
 
 import re
+from collections import defaultdict
 
 _LOSS = r"loss(es)?|nll|ppl|perplexity|entropy|xent|b?ce|kld?|divergence|deviance|bp[bcd]"
 _LOWER = (
@@ -44,7 +45,7 @@ def words_of(name: str) -> str:
 def direction(name: str) -> bool | None:
     """Whether higher is better, if the name settles it."""
     if (
-        not may_be_score(name)
+        not _may_be_score(name)
         or _find("inv|inverse|(one|1) minus", name)
         or re.search(r"(?<![^\W_])1-\D", name)
     ):
@@ -86,10 +87,10 @@ def is_validation(name: str) -> bool:
 
 
 def may_be_validation(name: str) -> bool:
-    return may_be_score(name) and not _find("train|training|test|best|^loss( epoch| step)?$", name)
+    return _may_be_score(name) and not _find("train|training|test|best|^loss( epoch| step)?$", name)
 
 
-def may_be_score(name: str) -> bool:
+def _may_be_score(name: str) -> bool:
     counter = rf"{_VALIDATION}|trainer|global|current|steps?|epochs?|iter\w*|batch|idx"
     return bool(_without(counter, name)) and not _find(_NO_SCORE, name)
 
@@ -103,6 +104,20 @@ def qualifiers(name: str) -> tuple[str, ...]:
 def kind(name: str) -> tuple[str, ...]:
     """What is measured, whatever the class or the evaluation set."""
     return tuple(found[0] for found in re.finditer(rf"\b({_LOWER}|{_HIGHER})\b", words_of(name)))
+
+
+def parts_of(metrics: list[str]) -> set[str]:
+    """Those that are measured on one of several classes or evaluation sets."""
+    described = {name: (kind(name), qualifiers(name)) for name in metrics}
+    variants = defaultdict(set)
+    for measured, narrowed in described.values():
+        variants[measured].add(narrowed)
+    return {
+        name
+        for name, (measured, narrowed) in described.items()
+        if narrowed and (len(variants[measured]) > 1 or ("class" in narrowed and len(narrowed) > 1))
+        if narrowed != ("1",) or ("0",) in variants[measured]  # top 1, unless there is a class 0
+    }
 
 
 def _find(pattern: str, name: str) -> re.Match[str] | None:

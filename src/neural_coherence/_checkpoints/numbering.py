@@ -5,7 +5,7 @@ from collections.abc import Collection
 from math import gcd
 from typing import Literal
 
-from neural_coherence._checkpoints.discovery import Series, names_of
+from neural_coherence._checkpoints.discovery import Series
 from neural_coherence._checkpoints.steps import Steps, candidate_steps, distinct
 from neural_coherence._errors import CoherenceError
 
@@ -22,9 +22,7 @@ def places_among(
     With no `unit`, the numbers are in the run's own. `from_zero` says that the trainer is known to
     count from 0 in its logs.
     """
-    stored_steps, stored_epochs, named_steps, named_epochs, counters = candidate_steps(
-        series.saved, names_of(series.saved)
-    )
+    stored_steps, stored_epochs, named_steps, named_epochs, counters = candidate_steps(series.files)
     steps = max(stored_steps, named_steps, key=distinct)
     epochs = max(stored_epochs, named_epochs, key=distinct)
     own, other = (epochs, steps) if unit == "epoch" else (steps, epochs)
@@ -32,7 +30,7 @@ def places_among(
     unlabelled = [axis for axis in (ordered, counters) if distinct(axis) and axis != other]
     axis = ordered if unit is None else own if distinct(own) else next(iter(unlabelled), other)
     uses = Counter(axis)
-    paths = (str(one.path) for one in series.saved)
+    paths = (str(one.path) for one in series.files)
     places = {path: n for path, n in zip(paths, axis, strict=True) if n is not None and uses[n] == 1}
     rows, files = set(numbers), set(places.values())
     if not rows or not files:

@@ -1,18 +1,17 @@
 """A training run behind one interface, whichever trainer wrote it."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
 import torch
 from torch import Tensor, nn
 
-from neural_coherence._checkpoints.discovery import Series
+from neural_coherence._checkpoints.checkpoint_file import open_checkpoint
 from neural_coherence._checkpoints.files import Allocate, fresh_bytes
 from neural_coherence._checkpoints.formats import Renamings, StateDict, format_of
 from neural_coherence._checkpoints.records import Checkpoint, Fetched
-from neural_coherence._checkpoints.saved import open_checkpoint
 from neural_coherence._checkpoints.scores import SourceScores
 from neural_coherence._checkpoints.trainers import Trainer
 from neural_coherence._errors import CheckpointError
@@ -21,16 +20,16 @@ from neural_coherence._models.calling import unwrapped
 
 
 class SavedRun:
-    address: str | None = None  # on the hub
-
-    def __init__(self, series: Series, trainer: Trainer, found: SourceScores, trust_pickle: bool) -> None:
+    def __init__(self, trainer: Trainer, found: SourceScores, trust_pickle: bool) -> None:
+        series = trainer.series
         self.trainer = trainer.name
         self.keep_more = trainer.keep_more
+        self.address = trainer.address
         self.config_places = tuple(dict.fromkeys(trainer.config_places()))
         self.folder = next(iter(trainer.folders), None)  # the one around the checkpoints
         self.checkpoints = tuple(
-            Checkpoint(step, str(one.path), found.by_path.get(str(one.path)))
-            for one, step in zip(series.saved, series.steps, strict=True)
+            trainer.checkpoint(one.path, step, found.by_path.get(str(one.path)))
+            for one, step in zip(series.files, series.steps, strict=True)
         )
         self.skipped = tuple(series.skipped)
         self.metric = found.metric
@@ -47,9 +46,7 @@ class SavedRun:
 
     def model(self, given: nn.Module | str | None = None) -> BuiltModel:
         """The user's model, or the architecture that `given` names, or else the run's own."""
-        built = (
-            self._build(given) if given is None or isinstance(given, str) else BuiltModel(unwrapped(given))
-        )
+        built = self._build(given) if isinstance(given, str | None) else BuiltModel(unwrapped(given))
         return replace(built, config_places=self.config_places)
 
     def _build(self, spec: str | None) -> BuiltModel:
@@ -70,24 +67,19 @@ class SavedRun:
 
     def fetch(self, checkpoint: Checkpoint, model: nn.Module, allocate: Allocate = fresh_bytes) -> Fetched:
         """The slow half of `read`, which may run in a thread while the model computes."""
-        with self.opened(checkpoint, model) as saved:
-            return saved.fetch(model, allocate, self._renamings)
+        with self.opened(checkpoint, model) as stored:
+            return stored.fetch(model, allocate, self._renamings)
 
     @contextmanager
     def opened(self, checkpoint: Checkpoint, model: nn.Module, whole: bool = False) -> Iterator[StateDict]:
         """The checkpoint in its format. Unless `whole`, only the model's weights need to be there."""
-        with self._on_disk(checkpoint, whole) as path, open_checkpoint(path, self._trust_pickle) as files:
-            yield format_of(path, model)(path, files, self.weights == "EMA", self._trust_pickle)
-
-    @contextmanager
-    def _on_disk(self, checkpoint: Checkpoint, whole: bool) -> Iterator[Path]:
-        yield Path(checkpoint.path)
+        trust = self._trust_pickle
+        with self._trainer.on_disk(checkpoint, whole) as path, open_checkpoint(path, trust) as shards:
+            yield format_of(path, model)(path, shards, self.weights == "EMA", trust)
 
     def _shapes(self) -> Shapes:
         for checkpoint in reversed(self.checkpoints):
-            try:
-                with open_checkpoint(path := Path(checkpoint.path), self._trust_pickle) as files:
-                    return StateDict(path, files).shapes
-            except CheckpointError:
-                continue
+            path = Path(checkpoint.path)
+            with suppress(CheckpointError), open_checkpoint(path, self._trust_pickle) as shards:
+                return StateDict(path, shards).shapes
         return {}

@@ -4,15 +4,14 @@ import math
 import operator
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from neural_coherence._checkpoints.discovery import Series
-from neural_coherence._checkpoints.metric_names import may_be_validation
+from neural_coherence._checkpoints.metric_names import may_be_validation, parts_of
 from neural_coherence._checkpoints.numbering import Unit, places_among
-from neural_coherence._checkpoints.saved import CheckpointFile
-from neural_coherence._checkpoints.scores import Log, default_metric, find_metric, parts_of
+from neural_coherence._checkpoints.scores import Log, default_metric, find_metric
 from neural_coherence._checkpoints.steps import EPOCH_WORDS, STEP_WORDS
 from neural_coherence._csv_tables import read_table
 from neural_coherence._errors import CoherenceError
@@ -28,13 +27,8 @@ def logged_rows(path: Path, key: str) -> list[tuple[int, int | None, dict[str, f
     """Each row of a trainer's log: its `key`, its epoch if it has one, and its numbers."""
     if not path.stat().st_size:  # Lightning empties the file to add a column
         return []
-    rows = read_table(path, lambda header: key in header)
-    counts = (_count(row[key]) for row in rows)
-    return [
-        (count, _count(row.get("epoch", "")), _numbers(row))
-        for count, row in zip(counts, rows, strict=True)
-        if count is not None
-    ]
+    rows = ((_count(row[key]), row) for row in read_table(path, lambda header: key in header))
+    return [(count, _count(row.get("epoch", "")), _numbers(row)) for count, row in rows if count is not None]
 
 
 def given_scores(
@@ -50,10 +44,10 @@ def given_scores(
         ) from error
     if isinstance(scores, Mapping):
         places = places_among(values, None, series, from_zero, "source_score")
-    elif len(values) == len(series.saved):
-        places = {str(one.path): position for position, one in enumerate(series.saved)}
+    elif len(values) == len(series.files):
+        places = _positions(series)
     else:
-        raise CoherenceError(f"source_score has {len(values)} values for {len(series.saved)} checkpoints.")
+        raise CoherenceError(f"source_score has {len(values)} values for {len(series.files)} checkpoints.")
     if not places:
         raise CoherenceError(
             f"source_score has none of the checkpoints' steps, {series.steps[0]} to {series.steps[-1]}, or "
@@ -101,9 +95,9 @@ def _score_column(path: Path, table: Rows, key: str, metric: str | None) -> str:
 
 def _scores_by(key: str, path: Path, table: Rows, metric: str, series: Series, from_zero: bool) -> Log:
     cells, word = [row[key] for row in table], _key_word(key)
-    numbers = list(map(_finder(series.saved), cells))
+    numbers = _named_positions(cells, series)
     if set(numbers) != {None} and (word in _FILE_WORDS or not any(map(_count, cells))):
-        places = {str(one.path): position for position, one in enumerate(series.saved)}
+        places = _positions(series)
     else:
         numbers = list(map(_count, cells))
         unit: Unit | None = "step" if word in STEP_WORDS else "epoch" if word in EPOCH_WORDS else None
@@ -119,7 +113,7 @@ def _scores_by(key: str, path: Path, table: Rows, metric: str, series: Series, f
     if not log.columns:
         raise CoherenceError(
             f"No row of {path} scores a checkpoint of this run, or too few do. Its first {key} is "
-            f"{cells[0]!r}; the run starts with {series.saved[0].path.name} at step {series.steps[0]}."
+            f"{cells[0]!r}; the run starts with {series.files[0].path.name} at step {series.steps[0]}."
         )
     return log
 
@@ -129,26 +123,20 @@ def _key_word(column: str) -> str:
     return word if word in _KEY_WORDS else ""
 
 
-def _finder(saved: Sequence[CheckpointFile]) -> Callable[[str], int | None]:
-    """From a cell to the position of the checkpoint that it names."""
-    known: dict[object, list[int]] = defaultdict(list)
-    for position, one in enumerate(saved):
-        path = one.path
-        for name in {
-            path.name,
-            path.stem,
-            path.name.removesuffix(".pth.tar"),
-            path.parts[-2:],
-            path.parent.name,
-        }:
-            known[name].append(position)
+def _positions(series: Series) -> dict[str, int]:
+    return {str(one.path): position for position, one in enumerate(series.files)}
 
-    def find(cell: str) -> int | None:
-        path = PureWindowsPath(cell.strip())  # it splits at either kind of slash
-        found = (known.get(name, []) for name in (path.parts[-2:], path.name))
-        return next((positions[0] for positions in found if len(positions) == 1), None)
 
-    return find
+def _named_positions(cells: Sequence[str], series: Series) -> list[int | None]:
+    """For each cell, the position of the one checkpoint that it names."""
+    known: dict[object, set[int]] = defaultdict(set)
+    for position, path in enumerate(one.path for one in series.files):
+        bare = path.name.removesuffix(".pth.tar")
+        for name in (path.name, path.stem, bare, path.parts[-2:], path.parent.name):
+            known[name].add(position)
+    sole = {name: min(positions) for name, positions in known.items() if len(positions) == 1}
+    named = (PureWindowsPath(cell.strip()) for cell in cells)  # it splits at either kind of slash
+    return [sole.get(path.parts[-2:], sole.get(path.name)) for path in named]
 
 
 def _whole(step: Any) -> int:

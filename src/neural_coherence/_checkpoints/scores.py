@@ -9,10 +9,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from neural_coherence._checkpoints import metric_names as names
-from neural_coherence._checkpoints.metric_names import is_accuracy as is_accuracy
 from neural_coherence._errors import CoherenceError
 from neural_coherence._results.notes import Kind, Note
-from neural_coherence._settings import WeightsChoice
+from neural_coherence._settings import RunSettings, WeightsChoice
 
 History = dict[str, dict[int, float]]  # metric -> step or epoch -> value
 
@@ -30,7 +29,7 @@ class Log:
     notes: list[Note] = field(default_factory=list)
 
     def add(self, path: object, row: Mapping[str, object]) -> None:
-        for name, value in numbers_in(row).items():
+        for name, value in _numbers_in(row).items():
             if math.isfinite(value):
                 self.columns.setdefault(name, {})[str(path)] = value
 
@@ -65,9 +64,10 @@ class Log:
 
     def disown(self, file: str) -> None:
         self.source = "the checkpoints"
-        self.notes.append(
-            Note(Kind.SCORE, f"{file} contradicts the scores stored in the checkpoints and is not used.")
-        )
+        self.note(f"{file} contradicts the scores stored in the checkpoints and is not used.")
+
+    def note(self, text: str, kind: Kind = Kind.SCORE) -> None:
+        self.notes.append(Note(kind, text))
 
     def monitor(self, metric: str, higher: bool, default: bool) -> None:
         self.monitored, self.monitored_is_higher = metric, names.stated_direction(metric, higher, default)
@@ -82,14 +82,14 @@ class Log:
         return names.direction(metric)
 
 
-def numbers_in(row: Mapping[str, object]) -> dict[str, float]:
+def _numbers_in(row: Mapping[str, object]) -> dict[str, float]:
     return {k: float(v) for k, v in row.items() if isinstance(v, int | float) and not isinstance(v, bool)}
 
 
 def history_of(rows: Mapping[int, Mapping[str, object]]) -> History:
     history: History = defaultdict(dict)
     for place, row in rows.items():
-        for name, value in numbers_in(row).items():
+        for name, value in _numbers_in(row).items():
             history[name][place] = value
     return dict(history)
 
@@ -108,66 +108,42 @@ class SourceScores:
     notes: list[Note]
 
 
-def choose_scores(
-    log: Log, metric: str | None, higher_is_better: bool | None, weights: WeightsChoice, has_ema: bool
-) -> SourceScores:
-    if weights == "ema" and not has_ema:
+def choose_scores(log: Log, metric: str | None, settings: RunSettings, has_ema: bool) -> SourceScores:
+    ema, higher = settings.weights == "ema", settings.higher_is_better
+    if ema and not has_ema:
         raise CoherenceError("The checkpoints hold no EMA weights. Leave out --weights ema.")
-
-    def fits(name: str) -> bool:
-        if not has_ema or weights == "auto":
-            return True
-        return log.is_of_ema(name) == (weights == "ema")
-
-    notes = list(log.notes)
-    if metric is not None:
-        metric = find_metric(log, metric)
-        if not fits(metric):
-            raise CoherenceError(
-                f"{metric} was not measured on the {weights} weights. Leave out --weights or --metric."
-            )
-    else:
-        ranked = _validation_metrics(log)
-        metric = next(filter(fits, ranked), None)
-        if metric is None and ranked:
-            notes.append(
-                Note(
-                    Kind.SCORE,
-                    f"The scores in {log.source} are not those of the {weights} weights and are not used.",
-                )
-            )
-        elif metric is None and log.columns:
-            notes.append(
-                Note(
-                    Kind.SCORE,
-                    f"No validation score in {log.source}; --metric can name one of: {_names(log)}.",
-                )
-            )
-
-    if weights == "auto":
-        ema = has_ema and (log.is_of_ema(metric) if metric else log.of_ema)
-    else:
-        ema = weights == "ema"
-    if has_ema and weights == "auto":
+    metric = _choose_metric(log, metric, settings.weights if has_ema else "auto")
+    if has_ema and settings.weights == "auto":
+        ema = log.is_of_ema(metric) if metric else log.of_ema
         used, other = ("EMA", "raw") if ema else ("raw", "ema")
-        notes.append(
-            Note(Kind.WEIGHTS, f"The {used} weights are measured; --weights {other} takes the others.")
-        )
+        log.note(f"The {used} weights are measured; --weights {other} takes the others.", Kind.WEIGHTS)
     if metric is None:
-        return SourceScores(None, higher_is_better is not False, ema, {}, notes)
+        return SourceScores(None, higher is not False, ema, {}, log.notes)
 
-    higher = log.direction(metric) if higher_is_better is None else higher_is_better
-    if higher is None or (higher_is_better is None and _default_is_doubtful(log, metric)):
+    if higher is None and not _default_is_doubtful(log, metric):
+        higher = log.direction(metric)
+    if higher is None:
         raise CoherenceError(f"Is a higher {metric} better? Pass --higher-is-better or --lower-is-better.")
-    notes.append(
-        Note(
-            Kind.SCORE,
-            f"The source score is {metric} from {log.source}; {'higher' if higher else 'lower'} is better.",
-        )
-    )
+    log.note(f"The source score is {metric} from {log.source}; {'higher' if higher else 'lower'} is better.")
     if count := log.interpolated[metric]:
-        notes.append(Note(Kind.SCORE, f"Scores interpolated between evaluations: {count}."))
-    return SourceScores(metric, higher, ema, log.columns[metric], notes)
+        log.note(f"Scores interpolated between evaluations: {count}.")
+    return SourceScores(metric, higher, ema, log.columns[metric], log.notes)
+
+
+def _choose_metric(log: Log, named: str | None, weights: WeightsChoice) -> str | None:
+    ranked = _validation_metrics(log) if named is None else [find_metric(log, named)]
+    for metric in ranked:
+        if weights == "auto" or log.is_of_ema(metric) == (weights == "ema"):
+            return metric
+    if named is not None:
+        raise CoherenceError(
+            f"{ranked[0]} was not measured on the {weights} weights. Leave out --weights or --metric."
+        )
+    if ranked:
+        log.note(f"The scores in {log.source} are not those of the {weights} weights and are not used.")
+    elif log.columns:
+        log.note(f"No validation score in {log.source}; --metric can name one of: {_names(log)}.")
+    return None
 
 
 def _default_is_doubtful(log: Log, metric: str) -> bool:
@@ -191,14 +167,13 @@ def _validation_metrics(log: Log) -> list[str]:
     def is_validation(name: str) -> bool:
         if log.validation_is_called_test:
             return name.startswith("test_")
-        if names.is_validation(name) or name != log.monitored:
-            return names.may_be_validation(name) and names.is_validation(name)
         # To keep the last few checkpoints, people monitor a counter.
         counts = names.direction(name) is None and all(map(float.is_integer, log.columns[name].values()))
-        return names.may_be_validation(name) and not counts
+        is_monitored_score = name == log.monitored and not counts
+        return names.may_be_validation(name) and (names.is_validation(name) or is_monitored_score)
 
     candidates = [name for name in log.columns if is_validation(name) and log.direction(name) is not None]
-    parts = parts_of(candidates)
+    parts = names.parts_of(candidates)
     monitored_part = names.qualifiers(log.monitored) if log.monitored else ()
 
     def rank(name: str) -> tuple[bool, ...]:
@@ -210,26 +185,12 @@ def _validation_metrics(log: Log) -> list[str]:
             name != log.monitored,
             narrowed not in ((), ("1",), monitored_part),
             not higher,
-            not is_accuracy(name),
+            not names.is_accuracy(name),
             not {"acc", "accuracy", "top"} & set(names.kind(name)),
             names.is_ema(name),
         )
 
     return sorted(candidates, key=rank)
-
-
-def parts_of(metrics: list[str]) -> set[str]:
-    """Those that are measured on one of several classes or evaluation sets."""
-    described = {name: (names.kind(name), names.qualifiers(name)) for name in metrics}
-    variants = defaultdict(set)
-    for kind, narrowed in described.values():
-        variants[kind].add(narrowed)
-    return {
-        name
-        for name, (kind, narrowed) in described.items()
-        if narrowed and (len(variants[kind]) > 1 or ("class" in narrowed and len(narrowed) > 1))
-        if narrowed != ("1",) or ("0",) in variants[kind]  # top 1, unless there is a class 0
-    }
 
 
 def find_metric(log: Log, metric: str) -> str:

@@ -31,20 +31,20 @@ class BuiltModel:
     config_places: Sequence[str] = ()  # the folders and hub names that may hold its preprocessing
 
 
-def from_spec(spec: str, shapes: Shapes) -> BuiltModel:
+def from_spec(spec: str, shapes: Shapes, /, **timm_options: Any) -> BuiltModel:
     """`shapes` are those of a checkpoint's tensors; they give the size of the head."""
     library, _, name = spec.partition(":")
     if library == "timm" and name:
-        return from_timm(name, shapes)
+        return _from_timm(name, shapes, timm_options)
     if library == "torchvision" and name:
-        return from_torchvision(name, shapes)
+        return _from_torchvision(name, shapes)
     file, _, factory = spec.rpartition(":")
     if file.endswith(".py") and factory:
         return _from_file(Path(file).expanduser(), factory)
     raise CoherenceError(f"{spec!r} does not name a model. {HOW_TO_NAME}")
 
 
-def from_timm(name: str, shapes: Shapes, /, **options: Any) -> BuiltModel:
+def _from_timm(name: str, shapes: Shapes, options: dict[str, Any]) -> BuiltModel:
     timm = require("timm", "timm")
     if ":" not in name and not timm.is_model(name):  # with a colon, timm reads a config from the hub
         raise _unknown("timm", name, timm.list_models())
@@ -66,7 +66,7 @@ def from_timm(name: str, shapes: Shapes, /, **options: Any) -> BuiltModel:
     return BuiltModel(model, description=f"timm:{name} with {model.num_classes} outputs")
 
 
-def from_torchvision(name: str, shapes: Shapes) -> BuiltModel:
+def _from_torchvision(name: str, shapes: Shapes) -> BuiltModel:
     models = require("torchvision.models", "timm")
     if name not in (classifiers := models.list_models(models)):
         raise _unknown("torchvision", name, classifiers)

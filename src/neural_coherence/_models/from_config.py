@@ -11,7 +11,7 @@ from neural_coherence._files import read_json
 from neural_coherence._models.by_name import HOW_TO_NAME, BuiltModel, Shapes
 
 # A config can name attention kernels on the hub, and those are code.
-LOCAL_CODE_ONLY = {"attn_implementation": None, "experts_implementation": None}
+_LOCAL_CODE_ONLY = {"attn_implementation": None, "experts_implementation": None}
 
 _CLASS_OF_TASK = {
     "CAUSAL_LM": "AutoModelForCausalLM",
@@ -36,7 +36,7 @@ def from_config(settings: dict[str, Any], origin: object, shapes: Shapes | None 
     try:
         with quiet_transformers():
             config = kind.config_class.from_dict(settings)
-            config._attn_implementation = config._experts_implementation = None  # see LOCAL_CODE_ONLY
+            config._attn_implementation = config._experts_implementation = None  # see _LOCAL_CODE_ONLY
             model = kind._from_config(config, **options)  # what AutoModel.from_config calls
     except Exception as error:  # each architecture validates its config in its own way
         raise CoherenceError(f"Cannot build {names[0]} from {origin}: {error}") from error
@@ -70,7 +70,7 @@ def from_adapter(folder: Path, shapes: Shapes) -> BuiltModel:
                 use_kernels=False,
                 ignore_mismatched_sizes=True,
                 output_loading_info=True,
-                **LOCAL_CODE_ONLY,
+                **_LOCAL_CODE_ONLY,
                 **labels,
             )
             _restore_vocabulary(base, folder, shapes)
@@ -98,10 +98,8 @@ def _restore_vocabulary(base: Any, folder: Path, shapes: Shapes) -> None:
             base.resize_token_embeddings(shapes[key][0], mean_resizing=False)
     if getattr(base.config, "pad_token_id", None) is None and (folder / "tokenizer_config.json").exists():
         with suppress(OSError, ValueError):
-            tokenizers = require("transformers", "transformers").AutoTokenizer
-            base.config.pad_token_id = tokenizers.from_pretrained(
-                folder, trust_remote_code=False
-            ).pad_token_id
+            loader = require("transformers", "transformers").AutoTokenizer
+            base.config.pad_token_id = loader.from_pretrained(folder, trust_remote_code=False).pad_token_id
 
 
 def _model_class(name: str, origin: object) -> Any:

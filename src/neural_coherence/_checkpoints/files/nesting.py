@@ -61,11 +61,9 @@ def trained_tensors(
         # Elsewhere, a scalar is a metric.
         in_network = isinstance(tree, dict) and all(isinstance(one, TensorRef) for one in tree.values())
         for key, value in tree.items() if isinstance(tree, dict) else enumerate(tree):
-            if (
-                (value.shape or in_network)
-                if isinstance(value, TensorRef)
-                else not _RESUME_STATE.search(str(key))
-            ):
+            if isinstance(value, TensorRef) and not (value.shape or in_network):
+                continue
+            if isinstance(value, TensorRef) or not _RESUME_STATE.search(str(key)):
                 yield from trained_tensors(value, f"{prefix}{key}.", (*around, id(tree)))
 
 

@@ -22,11 +22,9 @@ Allocate = Callable[[int], Tensor]  # so many bytes, on the CPU
 
 def fresh_bytes(size: int) -> Tensor:
     """From NumPy, which asks for huge pages: faulting small ones in takes longer than the read."""
-    return (
-        torch.from_numpy(np.empty(size, np.uint8))
-        if size
-        else torch.empty(0, dtype=torch.uint8, device="cpu")
-    )
+    if not size:
+        return torch.empty(0, dtype=torch.uint8, device="cpu")
+    return torch.from_numpy(np.empty(size, np.uint8))
 
 
 class WeightFile:

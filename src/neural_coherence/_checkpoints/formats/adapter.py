@@ -8,10 +8,11 @@ from torch import nn
 from neural_coherence._checkpoints.formats.keys import match_keys, tensors_of
 from neural_coherence._checkpoints.formats.state_dict import StateDict
 from neural_coherence._errors import CoherenceError, require
+from neural_coherence._models.by_name import Shapes
 
 
 class Adapter(StateDict):
-    def match(self, shapes: Mapping[str, tuple[int, ...]], model: nn.Module) -> dict[str, str]:
+    def match(self, shapes: Shapes, model: nn.Module) -> dict[str, str]:
         # PEFT's loader writes into the model. Its saver only selects and renames, so asking it what it
         # would save gives the same pairs and leaves the model alone.
         own = {key: tensor.detach() for key, tensor in tensors_of(model).items()}

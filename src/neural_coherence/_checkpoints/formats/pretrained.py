@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from neural_coherence._checkpoints.files import Allocate, TensorRef, WeightFile, fresh_bytes
-from neural_coherence._checkpoints.formats.keys import mismatch, shape_fault
+from neural_coherence._checkpoints.formats.keys import match_keys, mismatch, shape_fault, tensors_of
 from neural_coherence._checkpoints.formats.state_dict import Renamings, StateDict
 from neural_coherence._checkpoints.records import Fetched
 from neural_coherence._errors import CoherenceError
@@ -36,7 +36,8 @@ class Pretrained(StateDict):
 
         def convert(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
             names = {_identity(tensor): name for name, tensor in tensors.items()}
-            state = _as_state(model, tensors)
+            loaded = _twin(model, tensors).state_dict()
+            state = {key: loaded[name] for key, name in _pairs(loaded, model).items()}
             # Mostly it only renames. Then the run's other checkpoints need no model built around them.
             if all(_identity(tensor) in names for tensor in state.values()):
                 renamings[layout] = {key: names[_identity(tensor)] for key, tensor in state.items()}
@@ -46,7 +47,7 @@ class Pretrained(StateDict):
 
     def _write_weights(self, state: Mapping[str, Tensor], model: nn.Module, out: Path) -> None:
         twin = _twin(model, self._tensors(fresh_bytes))
-        twin.load_state_dict({key: state[key] for key in model.state_dict()})
+        twin.load_state_dict({name: state[key] for key, name in _pairs(twin.state_dict(), model).items()})
         with quiet_transformers():
             twin.save_pretrained(out)
 
@@ -62,22 +63,15 @@ def _identity(tensor: Tensor) -> object:
     return tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride(), tensor._version
 
 
-def _as_state(model: nn.Module, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    state: dict[str, Tensor] = _twin(model, tensors).state_dict()
-    own = model.state_dict()
-    # The user may have changed the model since it was made from its config.
-    faults = (
-        [key for key in own if key not in state],
-        [key for key in state if key not in own],
-        [shape_fault(k, state[k].shape, t.shape) for k, t in own.items() if state.get(k, t).shape != t.shape],
-    )
-    if any(faults):
-        raise mismatch(*faults)
-    return {key: state[key] for key in own}
+def _pairs(twin_state: Mapping[str, Tensor], model: nn.Module) -> dict[str, str]:
+    """The user may have changed the model, or wrapped a part of it, since it was made from its config."""
+    return match_keys({key: tensor.shape for key, tensor in twin_state.items()}, tensors_of(model))
 
 
 def _twin(model: Any, tensors: Mapping[str, Tensor]) -> Any:
     """A second model of the same class, made of a checkpoint's tensors without copying them."""
+    # The one common choice that a config does not record.
+    options = {"add_pooling_layer": False} if getattr(model, "pooler", True) is None else {}
     with quiet_transformers(), torch.random.fork_rng(devices=[]):
         try:
             twin, report = type(model).from_pretrained(
@@ -88,7 +82,7 @@ def _twin(model: Any, tensors: Mapping[str, Tensor]) -> Any:
                 ignore_mismatched_sizes=True,  # so that they are reported below, with the rest
                 output_loading_info=True,
                 use_kernels=False,
-                **_constructor_options(model),
+                **options,
             )
         except (RuntimeError, TypeError, ValueError) as error:
             raise CoherenceError(
@@ -98,8 +92,3 @@ def _twin(model: Any, tensors: Mapping[str, Tensor]) -> Any:
     if report["missing_keys"] or report["unexpected_keys"] or misshapen:
         raise mismatch(sorted(report["missing_keys"]), sorted(report["unexpected_keys"]), misshapen)
     return twin
-
-
-def _constructor_options(model: nn.Module) -> dict[str, bool]:
-    """The one common choice that a config does not record."""
-    return {"add_pooling_layer": False} if getattr(model, "pooler", True) is None else {}

@@ -1,12 +1,14 @@
 """What differs between trainers. The defaults describe a hand-written loop."""
 
-from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from neural_coherence._checkpoints.saved import CheckpointFile
+from neural_coherence._checkpoints.discovery import Series
+from neural_coherence._checkpoints.records import Checkpoint
 from neural_coherence._checkpoints.scores import Log
-from neural_coherence._checkpoints.steps import EPOCH_WORDS, STEP_WORDS, epoch_of
+from neural_coherence._checkpoints.steps import EPOCH_WORDS, STEP_WORDS, epoch_of, homes_of
 from neural_coherence._errors import CoherenceError
 from neural_coherence._models.by_name import HOW_TO_NAME, BuiltModel, Shapes
 
@@ -15,11 +17,21 @@ class Trainer:
     name = "plain files"
     keep_more = "Save each epoch to a file of its own, with the epoch in its name."
     from_zero = False  # whether it is known to count from 0
+    address: str | None = None  # on the hub
 
-    def __init__(self, saved: Sequence[CheckpointFile], folders: Sequence[Path]) -> None:
-        self.saved = saved  # the readable checkpoints, oldest first
-        self.folders = folders  # where the run's other files may lie, nearest first
-        self.facts = saved[-1].facts
+    def __init__(self, series: Series) -> None:
+        self.series = series
+        self.files = [one for one in series.files if not one.problem]
+        self.facts = self.files[-1].facts
+
+    @cached_property
+    def folders(self) -> list[Path]:
+        """Where the run's other files may lie: from the checkpoints' folder up to the run's."""
+        (home,), root = homes_of(self.files[-1:]), self.series.root
+        above = [folder for folder in home.parents if root is not None and folder.is_relative_to(root)]
+        if not above and home.name.lower() in ("checkpoints", "ckpts", "ckpt", "weights"):
+            above = [home.parent]
+        return [home, *above]
 
     def wrote_this(self) -> bool:
         return True
@@ -30,7 +42,7 @@ class Trainer:
 
     def read_log(self) -> Log:
         log = Log("the checkpoints")
-        for one in self.saved:
+        for one in self.files:
             values = one.facts | section(one.facts, "metrics")
             log.add(one.path, {k: v for k, v in values.items() if k not in STEP_WORDS + EPOCH_WORDS})
         return log
@@ -45,8 +57,14 @@ class Trainer:
     def config_places(self) -> list[str]:
         return [str(folder) for folder in self.folders]
 
+    def checkpoint(self, path: Path, step: int, score: float | None) -> Checkpoint:
+        return Checkpoint(step, str(path), score)
+
+    def on_disk(self, checkpoint: Checkpoint, whole: bool) -> AbstractContextManager[Path]:
+        return nullcontext(Path(checkpoint.path))
+
     def epochs(self) -> dict[str, int]:
-        return {str(one.path): epoch for one in self.saved if (epoch := epoch_of(one)) is not None}
+        return {str(one.path): epoch for one in self.files if (epoch := epoch_of(one)) is not None}
 
     def find(self, name: str) -> Path | None:
         return next((folder / name for folder in self.folders if (folder / name).is_file()), None)

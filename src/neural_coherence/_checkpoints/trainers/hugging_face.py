@@ -4,9 +4,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from neural_coherence._checkpoints.checkpoint_file import logged_by_step, plain_values
 from neural_coherence._checkpoints.files import open_weight_file
+from neural_coherence._checkpoints.folders import STATE, trainer_folder
 from neural_coherence._checkpoints.metric_names import stated_direction
-from neural_coherence._checkpoints.saved import logged_by_step, plain_values, trainer_folder
 from neural_coherence._checkpoints.scores import Log, history_of
 from neural_coherence._checkpoints.trainers.base import Trainer, unreadable
 from neural_coherence._errors import CheckpointError
@@ -14,8 +15,7 @@ from neural_coherence._files import read_json
 from neural_coherence._models.by_name import BuiltModel, Shapes
 from neural_coherence._models.from_config import from_adapter, from_config
 
-_SIGNS = ("trainer_state.json", "config.json", "adapter_config.json")
-_STATE = "trainer_state.json"
+_SIGNS = (STATE, "config.json", "adapter_config.json")
 
 
 def monitored_direction(metric: str, greater_is_better: bool) -> bool:
@@ -31,20 +31,16 @@ class HuggingFace(Trainer):
     name = "Hugging Face"
     keep_more = "Train with a smaller save_steps and without save_total_limit in TrainingArguments."
 
-    @property
-    def newest(self) -> Path:
-        return self.saved[-1].path
-
     def wrote_this(self) -> bool:
-        return any((one.path / name).is_file() for one in self.saved[-2:] for name in _SIGNS)
+        return any((one.path / name).is_file() for one in self.files[-2:] for name in _SIGNS)
 
     def read_log(self) -> Log:
         log = super().read_log()
-        log.source = _STATE
-        steps = {str(one.path): one.facts.get("global_step") for one in self.saved}
+        log.source = STATE
+        steps = {str(one.path): one.facts.get("global_step") for one in self.files}
         places = {path: step for path, step in steps.items() if step is not None}
-        log.fill_if_own(history_of(logged_by_step(self._fullest_state())), places, f"The newest {_STATE}")
-        arguments = trainer_folder(self.newest) / "training_args.bin"
+        log.fill_if_own(history_of(logged_by_step(self._fullest_state())), places, f"The newest {STATE}")
+        arguments = trainer_folder(self.files[-1].path) / "training_args.bin"
         with suppress(CheckpointError), open_weight_file(arguments) as file:
             args = plain_values(file, file.tree) if isinstance(file.tree, dict) else {}
             if metric := args.get("metric_for_best_model"):
@@ -55,17 +51,17 @@ class HuggingFace(Trainer):
 
     def _fullest_state(self) -> dict[str, Any]:
         """The newest checkpoint's, or a later one that continues it and so has the next evaluation."""
-        files = [trainer_folder(one.path) / _STATE for one in reversed(self.saved)]
-        state = next(filter(None, map(read_json, files)), {})
-        if not state and (damaged := next(filter(Path.exists, files), None)):
+        paths = [trainer_folder(one.path) / STATE for one in reversed(self.files)]
+        state = next(filter(None, map(read_json, paths)), {})
+        if not state and (damaged := next(filter(Path.exists, paths), None)):
             raise unreadable(damaged)
-        home, own = files[0].parent.parent, state.get("log_history")
-        saves = sorted(home.glob(f"checkpoint-*/{_STATE}"), key=lambda path: (len(str(path)), path))
-        later = map(read_json, [home / _STATE, *saves[-1:]] if own else [])
+        home, own = paths[0].parent.parent, state.get("log_history")
+        saves = sorted(home.glob(f"checkpoint-*/{STATE}"), key=lambda path: (len(str(path)), path))
+        later = map(read_json, [home / STATE, *saves[-1:]])
         return next((one for one in later if own and one.get("log_history", [])[: len(own)] == own), state)
 
     def build_model(self, shapes: Shapes) -> BuiltModel:
-        for one in reversed(self.saved):
+        for one in reversed(self.files):
             if read_json(one.path / "adapter_config.json"):
                 return from_adapter(one.path, shapes)
             if config := read_json(one.path / "config.json"):
@@ -73,13 +69,9 @@ class HuggingFace(Trainer):
         return super().build_model(shapes)
 
     def config_places(self) -> list[str]:
+        newest = self.files[-1].path
         origins = (
-            read_json(self.newest / "adapter_config.json").get("base_model_name_or_path"),
-            read_json(self.newest / "config.json").get("_name_or_path"),
+            read_json(newest / "adapter_config.json").get("base_model_name_or_path"),
+            read_json(newest / "config.json").get("_name_or_path"),
         )
-        return [
-            str(self.newest),
-            str(trainer_folder(self.newest)),
-            *super().config_places(),
-            *filter(None, origins),
-        ]
+        return [str(newest), str(trainer_folder(newest)), *super().config_places(), *filter(None, origins)]

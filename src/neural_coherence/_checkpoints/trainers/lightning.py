@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from neural_coherence._checkpoints.checkpoint_file import CheckpointFile
 from neural_coherence._checkpoints.metric_names import may_be_validation
-from neural_coherence._checkpoints.saved import CheckpointFile
 from neural_coherence._checkpoints.score_tables import logged_rows
 from neural_coherence._checkpoints.scores import History, Log, is_same
 from neural_coherence._checkpoints.trainers.base import Trainer, section
@@ -26,21 +26,21 @@ class Lightning(Trainer):
         return "pytorch-lightning_version" in self.facts
 
     def validates_ema(self) -> bool:
-        return self.saved[-1].has_ema
+        return self.files[-1].has_ema
 
     def read_log(self) -> Log:
         log = Log("the checkpoints", of_ema=self.validates_ema())
         by_file = defaultdict(list)
-        for one in self.saved:
+        for one in self.files:
             by_file[self._metrics_file(one)].append(one)
-        for path, saved in by_file.items():
+        for path, files in by_file.items():
             metrics = _Metrics(path)
-            if path and not metrics.are_of(saved):
+            if path and not metrics.are_of(files):
                 log.disown(str(path))
                 metrics = _Metrics(None)
             elif path:
                 log.source = path.name
-            for one in saved:
+            for one in files:
                 for key, name, score in metrics.monitored_in(one):
                     log.monitor(name, "'mode': 'max'" in key, default=False)
                     # In a file that a second saver wrote, or that was saved by hand, the score is old.
@@ -48,12 +48,12 @@ class Lightning(Trainer):
                     if len(_savers(one)) == 1 and not is_old and not _SAVES_MIDWAY.search(key):
                         log.add(one.path, {name: score})
             for name, values in metrics.history.items():
-                log.fill({name: values}, metrics.places(name, saved))
+                log.fill({name: values}, metrics.places(name, files))
         return log
 
-    def _metrics_file(self, saved: CheckpointFile) -> Path | None:
+    def _metrics_file(self, file: CheckpointFile) -> Path | None:
         # A resumed run, given as a list, has one log in each version's folder.
-        for folder in saved.path.absolute().parents:
+        for folder in file.path.absolute().parents:
             if folder.name.startswith("version_") and (folder / "metrics.csv").is_file():
                 return folder / "metrics.csv"
         if beside := self.find("metrics.csv"):
@@ -79,9 +79,9 @@ class _Metrics:
                 self._steps_in[epoch].append(step)
         self._folder = path.absolute().parent if path else None
 
-    def monitored_in(self, saved: CheckpointFile) -> Iterator[tuple[str, str, float]]:
+    def monitored_in(self, file: CheckpointFile) -> Iterator[tuple[str, str, float]]:
         """Each saver that monitors a validation metric, the metric's name here, and its stored score."""
-        for key, state in _savers(saved).items():
+        for key, state in _savers(file).items():
             if (name := state.get("monitor", "").lower()) and may_be_validation(name):
                 suffix = "_epoch" * (f"{name}_epoch" in self.history)
                 yield key, name + suffix, state.get("current_score", math.nan)
@@ -89,10 +89,10 @@ class _Metrics:
     def steps_with(self, name: str, score: float) -> Iterator[int]:
         return (step for step, value in self.history.get(name, {}).items() if is_same(score, value))
 
-    def are_of(self, saved: Sequence[CheckpointFile]) -> bool:
+    def are_of(self, files: Sequence[CheckpointFile]) -> bool:
         """Another run's log lacks the scores that the checkpoints store, or has epochs of another length."""
         found = []
-        for one in saved:
+        for one in files:
             step, epoch = _logged_step(one), one.facts.get("epoch", 0)
             before, after = (self._steps_in.get(epoch + by, [step]) for by in (-1, 1))
             if self._folder not in one.path.absolute().parents and not max(before) <= step <= min(after):
@@ -104,28 +104,28 @@ class _Metrics:
                         return False
         return any(found) or not found
 
-    def places(self, name: str, saved: Sequence[CheckpointFile]) -> dict[str, int]:
+    def places(self, name: str, files: Sequence[CheckpointFile]) -> dict[str, int]:
         """Where the checkpoints lie among a metric's rows."""
-        axis, rows = list(map(_logged_step, saved)), self.history[name].keys()
+        axis, rows = list(map(_logged_step, files)), self.history[name].keys()
         if name not in self._by_batch:  # the count that meets most rows: epochs from 0 or 1, or steps
             shifts = (1, 0) if min(rows) == 1 and 2 in rows else (0, 1)
-            axes = [[one.facts.get("epoch", 0) + shift for one in saved] for shift in shifts]
-            axes += [axis, [one.facts.get("global_step", 0) for one in saved]]
+            axes = [[one.facts.get("epoch", 0) + shift for one in files] for shift in shifts]
+            axes += [axis, [one.facts.get("global_step", 0) for one in files]]
             axis = max(axes, key=lambda axis: len(rows & axis))
             if len(set(axis)) < len(axis) or 2 * len(rows & axis) <= min(len(axis), len(rows)):
                 return {}
-        return {str(one.path): place for one, place in zip(saved, axis, strict=True)}
+        return {str(one.path): place for one, place in zip(files, axis, strict=True)}
 
 
-def _savers(saved: CheckpointFile) -> dict[str, dict[str, Any]]:
-    keys = (key for key in section(saved.facts, "callbacks") if key.startswith("ModelCheckpoint"))
-    return {key: section(saved.facts, "callbacks", key) for key in keys}
+def _savers(file: CheckpointFile) -> dict[str, dict[str, Any]]:
+    keys = (key for key in section(file.facts, "callbacks") if key.startswith("ModelCheckpoint"))
+    return {key: section(file.facts, "callbacks", key) for key in keys}
 
 
-def _logged_step(saved: CheckpointFile) -> int:
+def _logged_step(file: CheckpointFile) -> int:
     """The log counts batches from 0. The checkpoint counts the steps of all optimisers, from 1."""
-    steps: int = saved.facts.get("global_step", 0)
-    loop = section(saved.facts, "loops", "fit_loop")
+    steps: int = file.facts.get("global_step", 0)
+    loop = section(file.facts, "loops", "fit_loop")
     batches: int = section(loop, "epoch_loop.state_dict").get("_batches_that_stepped", steps)
     if batches in (steps - 1, steps):  # one optimiser
         return steps - 1

@@ -1,7 +1,6 @@
 """One saved checkpoint, a file or a folder, and what it says about itself."""
 
 import math
-import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
@@ -9,23 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from neural_coherence._checkpoints.files import TensorRef, WeightFile, open_weight_file
+from neural_coherence._checkpoints.folders import STATE, trainer_folder, weight_paths
 from neural_coherence._errors import CheckpointError
 from neural_coherence._files import read_json
 
-# What `save_pretrained` calls the weights in a folder, in the order in which its loaders look.
-FOLDER_WEIGHTS = (
-    "adapter_model.safetensors",
-    "adapter_model.bin",
-    "model.safetensors",
-    "model.safetensors.index.json",
-    "pytorch_model.bin",
-    "pytorch_model.bin.index.json",
-)
-# Shards, and the state that trainers keep beside the weights in order to resume.
-FOLDER_PARTS = re.compile(
-    r".*-\d+-of-\d+\.\w+|trainer_state\.json"
-    r"|(optimizer|scheduler|scaler|rng_state|random_states|training_args)(_\d+)?\.(pt|pth|bin|pkl)"
-)
 _MAX_FACT_DEPTH = 4
 
 
@@ -40,24 +26,16 @@ class CheckpointFile:
 def read_facts(path: Path, trust_pickle: bool) -> CheckpointFile:
     """Reads tables of contents and a few scalars, never the weights."""
     try:
-        with open_checkpoint(path, trust_pickle) as files:
-            if path.is_dir():
-                state = read_json(trainer_folder(path) / "trainer_state.json")
-                step = state.get("global_step")
-                metrics = logged_by_step(state).get(step, {}) if isinstance(step, int) else {}
-                return CheckpointFile(
-                    path, {"global_step": step, "epoch": state.get("epoch"), "metrics": metrics}
-                )
-            (file,) = files.values()
-            return CheckpointFile(path, plain_values(file, file.tree), bool(file.weights.ema))
+        with open_checkpoint(path, trust_pickle) as shards:
+            if not path.is_dir():
+                file = shards[path.name]
+                return CheckpointFile(path, plain_values(file, file.tree), bool(file.weights.ema))
     except CheckpointError as error:
         return CheckpointFile(path, problem=str(error))
-
-
-def trainer_folder(path: Path) -> Path:
-    """Where the Hugging Face Trainer keeps its state: a named adapter lies one folder further down."""
-    is_named = (path / "adapter_config.json").exists() and re.fullmatch(r"checkpoint-\d+", path.parent.name)
-    return path.parent if is_named else path
+    state = read_json(trainer_folder(path) / STATE)
+    step = state.get("global_step")
+    metrics = logged_by_step(state).get(step, {}) if isinstance(step, int) else {}
+    return CheckpointFile(path, {"global_step": step, "epoch": state.get("epoch"), "metrics": metrics})
 
 
 def logged_by_step(state: dict[str, Any]) -> dict[int, dict[str, Any]]:
@@ -75,31 +53,15 @@ def logged_by_step(state: dict[str, Any]) -> dict[int, dict[str, Any]]:
 def open_checkpoint(path: Path, trust_pickle: bool) -> Iterator[dict[str, WeightFile]]:
     """The files that hold the checkpoint's weights, by name: one, or a folder's shards."""
     with ExitStack() as stack:
-        files = {}
-        for part in _weight_paths(path):
+        shards = {}
+        for part in weight_paths(path):
             try:
-                files[part.name] = stack.enter_context(open_weight_file(part, trust_pickle))
-                if not files[part.name].weights.raw:
+                shards[part.name] = stack.enter_context(open_weight_file(part, trust_pickle))
+                if not shards[part.name].weights.raw:
                     raise CheckpointError("it holds no model weights")
             except CheckpointError as error:
                 raise error if part == path else CheckpointError(f"{part.name}: {error}") from None
-        yield files
-
-
-def _weight_paths(path: Path) -> list[Path]:
-    if not path.is_dir():
-        return [path]
-    first = next((path / name for name in FOLDER_WEIGHTS if (path / name).exists()), None)
-    if first is None:
-        if any(path.glob("*.distcp")) or (path / "zero_to_fp32.py").exists():
-            raise CheckpointError("it is split by rank (FSDP, DeepSpeed); consolidate it into one file")
-        raise CheckpointError("the folder holds no weights; it may still be being written")
-    if first.suffix != ".json":
-        return [first]
-    shards = read_json(first).get("weight_map")
-    if not shards or not isinstance(shards, dict):
-        raise CheckpointError(f"{first.name} is incomplete or damaged")
-    return [path / name for name in sorted({Path(str(name)).name for name in shards.values()})]
+        yield shards
 
 
 def plain_values(file: WeightFile, tree: dict[Any, Any], depth: int = 0) -> dict[str, Any]:
