@@ -3,6 +3,7 @@ import torch
 from choosing_data.worlds import CANDIDATES, LEVELS, Counted, near, network, train
 
 import neural_coherence as nc
+from neural_coherence._results.notes import Kind
 
 TARGET = near("low")
 
@@ -57,7 +58,7 @@ def test_a_failed_candidate_is_named_and_left_out_and_tried_again(failure, reaso
     pick = nc.select_dataset(flaky, CANDIDATES, target=TARGET, store=tmp_path)
     assert pick.ranking == ("low", "mid")
     assert reason in pick.left_out["high"]
-    assert "Left out high" in str(pick)
+    assert any(note.kind == Kind.LEFT_OUT and "high" in note for note in pick.warnings)
     mended = Counted()
     assert len(nc.select_dataset(mended, CANDIDATES, target=TARGET, store=tmp_path).ranking) == 3
     assert mended.calls == [{"high": 1}]

@@ -9,6 +9,7 @@ from PIL import Image
 from torch import nn
 
 import neural_coherence as nc
+from neural_coherence._results.notes import Kind
 
 
 @pytest.mark.parametrize("name", LEVELS)
@@ -107,20 +108,22 @@ def test_a_target_between_two_datasets_gets_a_mixture_and_a_warning():
     pick = nc.select_dataset(train, {name: CANDIDATES[name] for name in ("low", "high")}, target=target)
     assert pick.mixture == pytest.approx({"low": 0.5, "high": 0.5}, abs=0.15)
     assert pick.stability < 0.75
-    assert "evidence is weak" in str(pick)
+    assert Kind.WEAK in [note.kind for note in pick.warnings]
 
 
 def test_one_target_example_gives_a_pick_that_says_it_is_unchecked():
     pick = nc.select_dataset(train, CANDIDATES, target=near("high", 1))
     assert (pick.name, pick.stability) == ("high", None)
-    assert "cannot be cross-checked" in json.dumps(pick.to_dict(), allow_nan=False)
+    (weak,) = (note for note in pick.warnings if note.kind == Kind.WEAK)
+    assert weak in json.dumps(pick.to_dict(), allow_nan=False)
 
 
 def test_a_tie_is_named():
     same = CANDIDATES["mid"]
     pick = nc.select_dataset({"b": network(), "a": network()}, {"b": same, "a": same}, target=near("mid"))
     assert pick.mixture == {"a": 0.5, "b": 0.5}
-    assert pick.warnings == ("a ties with b, so the order of their names decided.",)
+    (tie,) = pick.warnings
+    assert tie.kind == Kind.TIE and "a ties with b" in tie
 
 
 def test_trained_models_need_no_training_and_may_differ_in_their_classes():

@@ -10,6 +10,7 @@ from torch import nn
 
 import neural_coherence as nc
 from neural_coherence._models import acceleration
+from neural_coherence._results.notes import Kind
 from neural_coherence._sweep import measure, reader
 from neural_coherence._sweep.staging import Staging
 
@@ -59,7 +60,10 @@ def test_bfloat16_is_recorded_printed_and_close(folder, examples):
     nc.measure(network(), folder, **examples).save("run.ncoh")
     rounded = nc.load("run.ncoh")
     assert (exact.header.precision, rounded.header.precision) == ("float32", "bfloat16")
-    assert ["in bfloat16" in str(nc.select_checkpoint(run)) for run in (exact, rounded)] == [False, True]
+    assert Kind.PRECISION not in [note.kind for note in nc.select_checkpoint(exact).notes]
+    choice = nc.select_checkpoint(rounded)
+    (note,) = (note for note in choice.notes if note.kind == Kind.PRECISION)
+    assert "bfloat16" in note and note in " ".join(str(choice).split())
     assert_moments(rounded.target, exact.target, 0.03)
     assert not np.array_equal(rounded.target, exact.target)
 

@@ -19,7 +19,8 @@ def test_predictions_are_kept_for_a_sample_of_the_whole_set_with_their_own_label
     np.testing.assert_allclose(shares, labels.bincount() / 3000, atol=0.005)
     for part in (run, run.subset([1, 4, 7])):
         assert nc.select_checkpoint(part, "target-val").scores[3] == 1
-    assert "from 512 target examples" in str(nc.select_checkpoint(run))
+    choice = nc.select_checkpoint(run)
+    assert choice.verdict.examples == 512 and "512" in str(choice)
 
 
 def test_wide_predictions_are_held_once(tmp_path):

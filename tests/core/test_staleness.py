@@ -14,6 +14,7 @@ import torch
 from core.small import FACTORY, assert_same_run, network, save_run
 
 import neural_coherence as nc
+from neural_coherence._results.notes import Kind
 
 SCORES = [0.9, 0.8, 0.2, 0.1]
 GIVEN = ("--model", "model.py:build", "--source", "source.npy", "--target", "target.npy")
@@ -36,7 +37,8 @@ def test_a_checkpoint_that_changes_during_or_after_the_sweep_is_not_named(harm, 
     for result in (run, nc.load("a.ncoh")):
         choice = nc.select_checkpoint(result)
         assert (choice.step, choice.source_val.step, choice.ranking[-1]) == (1, 1, 0)
-        assert 0 not in choice.to_average and any("epoch-0.pt" in one for one in choice.warnings)
+        assert 0 not in choice.to_average
+        assert any(note.kind == Kind.LEFT_OUT and "epoch-0.pt" in note for note in choice.warnings)
 
 
 def test_a_folder_that_another_training_has_overwritten_is_refused(folder, examples):

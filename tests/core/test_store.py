@@ -16,6 +16,7 @@ from core.small import assert_same_run, counting, network, rows, save_run
 
 import neural_coherence as nc
 from neural_coherence._results import store as store_module
+from neural_coherence._results.notes import Kind
 
 FILE = Path("result.ncoh")
 
@@ -79,12 +80,14 @@ def test_moments_from_elsewhere_replace_only_their_own_result(stored):
 def test_a_killed_sweep_resumes_in_another_process(folder, examples):
     killed = subprocess.run([sys.executable, "-c", KILLED_SWEEP, Path(__file__).parents[1]], check=False)
     assert killed.returncode == -signal.SIGKILL and Path(f"{FILE}-journal").exists()
-    assert "unfinished: 2 of 4" in str(nc.select_checkpoint(nc.load(FILE)))
+    unfinished = nc.load(FILE)
+    assert (len(unfinished), unfinished.header.expected) == (2, 4)
+    assert Kind.UNFINISHED in [note.kind for note in nc.select_checkpoint(unfinished).warnings]
     with counting() as measured:
         nc.measure(network(), folder, **examples, store=FILE)
     assert len(measured) == 3
     assert_same_run(nc.load(FILE), nc.measure(network(), folder, **examples))
-    assert "unfinished" not in str(nc.select_checkpoint(nc.load(FILE)))
+    assert Kind.UNFINISHED not in [note.kind for note in nc.select_checkpoint(nc.load(FILE)).warnings]
 
 
 def test_paths_are_usable_from_anywhere(folder, examples, tmp_path, monkeypatch):

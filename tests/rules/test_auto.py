@@ -3,6 +3,7 @@ import pytest
 from rules.synthetic import classifier_run, moments
 
 import neural_coherence as nc
+from neural_coherence._results.notes import Kind
 
 LABELS = np.arange(5)
 RISING = np.linspace(0.80, 0.83, 8)
@@ -80,7 +81,7 @@ def test_a_new_head_cares_for_the_first_layers_and_not_the_last():
 def test_one_example_gives_source_validation_and_says_so(head):
     choice = nc.select_checkpoint(from_spreads([0] * 8, np.roll(RISING, 3)), head=head)
     assert choice.index == 2
-    assert "source score alone" in choice.warnings[0]
+    assert choice.warnings[0].kind == Kind.NO_EVIDENCE
 
 
 @pytest.mark.parametrize("head", ["reuse", "new"])

@@ -9,6 +9,7 @@ from torch import nn
 
 import neural_coherence as nc
 from neural_coherence._cli import main
+from neural_coherence._results.notes import Kind
 
 FLAT = moments([0.5] * 6)
 
@@ -42,7 +43,7 @@ def test_stability_is_the_share_of_halves_that_agree_when_really_measured():
 
 def test_an_unsteady_pick_is_called_weak():
     choices = [nc.select_checkpoint(recorded(five(seed))) for seed in range(8)]
-    called_weak = [any("evidence is weak" in warning for warning in one.warnings) for one in choices]
+    called_weak = [any(note.kind == Kind.WEAK for note in one.warnings) for one in choices]
     assert called_weak == [one.stability < 0.5 for one in choices]
     assert any(called_weak)
 
@@ -61,7 +62,7 @@ def test_an_embedding_is_not_taken_for_predictions():
 def test_without_a_score_it_says_what_it_assumed():
     choice = nc.select_checkpoint(flat_run())
     assert choice.index == choice.source_val.index == 5
-    assert "last checkpoint was assumed to be best" in str(choice)
+    assert Kind.NO_SCORE in [note.kind for note in choice.warnings]
 
 
 def test_a_checkpoint_without_a_score_is_not_source_validations_pick():
@@ -69,7 +70,8 @@ def test_a_checkpoint_without_a_score_is_not_source_validations_pick():
         flat_run(source_score=[np.nan, 0.9, np.nan, 0.9, 0.5, np.nan]), "source-val"
     )
     assert choice.index == 1
-    assert "3 of 6 checkpoints have no source score" in str(choice)
+    (unscored,) = (note for note in choice.warnings if note.kind == Kind.NO_SCORE)
+    assert "3 of 6" in unscored
 
 
 def test_a_loss_is_minimised():
