@@ -1,4 +1,5 @@
 import os
+import socket
 import tempfile
 from collections.abc import Iterator
 
@@ -36,6 +37,14 @@ def cluster(own_ray_folder) -> Iterator[Cluster]:
         finally:
             ray.shutdown()
             nodes.shutdown()
+
+
+@pytest.fixture
+def dead_address() -> Iterator[str]:
+    """A port that is ours, so that nothing else can answer on it."""
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        yield f"127.0.0.1:{closed.getsockname()[1]}"
 
 
 @pytest.fixture(autouse=True)

@@ -1,7 +1,6 @@
 """Where no cluster is running."""
 
 import json
-import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -12,7 +11,7 @@ from choosing_data import worlds
 from core.small import network, rows, save_run
 
 import neural_coherence as nc
-from neural_coherence._cluster import connected
+from neural_coherence._cluster.session import connected
 
 pytestmark = pytest.mark.usefixtures("own_ray_folder")
 
@@ -72,16 +71,15 @@ def test_uv_run_does_not_make_ray_upload_the_working_folder(monkeypatch):
         assert environments == [None]
 
 
-def test_a_cluster_that_is_down_is_an_error(monkeypatch):
+def test_a_cluster_that_is_down_is_an_error(dead_address, monkeypatch):
     monkeypatch.setattr(ray._private.ray_constants, "ENABLE_RAY_CLUSTER", False)  # keeps 127.0.0.1 as it is
-    with socket.socket() as closed:
-        closed.bind(("127.0.0.1", 0))
-        address = f"127.0.0.1:{closed.getsockname()[1]}"
-        with pytest.raises(nc.CoherenceError, match=f"Cannot join the Ray cluster at {address}"):
-            measure(ray=address)
-        monkeypatch.setenv("RAY_ADDRESS", address)
-        with pytest.raises(nc.CoherenceError, match=f"Cannot join the Ray cluster at {address}"):
-            measure(ray=True)
+    with pytest.raises(nc.CoherenceError, match=f"Cannot join the Ray cluster at {dead_address}"):
+        measure(ray=dead_address)
+    with pytest.raises(nc.CoherenceError, match="on one of its nodes"):
+        measure(ray=f"ray://{dead_address}")
+    monkeypatch.setenv("RAY_ADDRESS", dead_address)
+    with pytest.raises(nc.CoherenceError, match=f"Cannot join the Ray cluster at {dead_address}"):
+        measure(ray=True)
     assert not ray.is_initialized()
 
 
@@ -90,7 +88,6 @@ def test_a_cluster_that_is_down_is_an_error(monkeypatch):
     [
         ({"ray": 4}, "ray must be True or an address"),
         ({"ray": "nonsense"}, "Write its HOST:PORT"),
-        ({"ray": "ray://127.0.0.1:10001"}, "on one of its nodes"),
         ({"ray": True, "device": "cuda:1"}, "device is cpu or cuda"),
     ],
 )

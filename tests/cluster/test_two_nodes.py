@@ -20,7 +20,9 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import neural_coherence as nc
 from neural_coherence._cli import main
-from neural_coherence._cluster import Pool, connected, pool
+from neural_coherence._cluster import pool
+from neural_coherence._cluster.pool import Pool
+from neural_coherence._cluster.session import connected
 
 pytestmark = pytest.mark.usefixtures("cluster")
 
@@ -32,9 +34,10 @@ def calling(first):
     return lambda model, batch: (first(), model(batch))[1]
 
 
-def stored_keys(store: str) -> set[str]:
+def stored_keys(store: str) -> list[list[str]]:
+    """Each reading's set-up and weights, without the model's random name between them."""
     with closing(sqlite3.connect(store)) as database:
-        return {key for (key,) in database.execute("SELECT key FROM readings")}
+        return sorted(key.split("/")[::2] for (key,) in database.execute("SELECT key FROM readings"))
 
 
 def save_images(folder: str, level: int, count: int) -> None:
@@ -67,7 +70,7 @@ def test_a_sweep_with_a_killed_worker_equals_the_local_one(tmp_path, capfd):
     assert not ray.is_initialized() and not capfd.readouterr().out
 
 
-def test_a_store_goes_back_and_forth_in_the_users_own_session(cluster, tmp_path):
+def test_a_store_goes_back_and_forth_in_the_users_own_session(cluster, dead_address, tmp_path):
     def interrupt_at(count):
         return lambda done, total: done == count and signal.raise_signal(signal.SIGINT)
 
@@ -82,16 +85,17 @@ def test_a_store_goes_back_and_forth_in_the_users_own_session(cluster, tmp_path)
     ray.init(cluster.address)
     try:
         with pytest.raises(nc.CoherenceError, match="another cluster"):
-            sweep(ray="127.0.0.1:1")
+            sweep(ray=dead_address)
         with pytest.raises(KeyboardInterrupt):
             sweep(ray=cluster.address, progress=interrupt_at(4))
         wait_until(lambda: ray.available_resources().get("CPU") == 2)  # its workers are gone, but not it
     finally:
         ray.shutdown()
-    assert 2 * 2 <= len((tmp_path / "calls").read_text()) <= 4 * 2  # source and target, of the unstored
+    # Source and target, of the witness and of two to all four of the unstored.
+    assert 3 * 2 <= len((tmp_path / "calls").read_text()) <= 5 * 2
     with counting() as measured:
         found = sweep()
-    assert len(measured) == 2 and found.header.precision == "bfloat16"
+    assert len(measured) == 1 + 2 and found.header.precision == "bfloat16"
     assert_same_run(found, sweep("local.ncoh"))
     assert stored_keys("run.ncoh") == stored_keys("local.ncoh")
 

@@ -18,6 +18,7 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.nn.utils.parametrize import is_parametrized
 
 from neural_coherence._errors import CoherenceError, require
 
@@ -28,7 +29,6 @@ _CACHED_FUNCTION = type(functools.cache(print))
 def pack(thing: object) -> bytes:
     cloudpickle = require("ray.cloudpickle", "ray")
     own = {name: module for name, module in list(sys.modules.items()) if _is_users(name, module)}
-
     names: dict[int, str] = {}  # of the libraries' globals that their closures use
 
     class Pickler(cloudpickle.Pickler):  # type: ignore[misc, name-defined]
@@ -36,16 +36,11 @@ def pack(thing: object) -> bytes:
             """For what is common in training code, and that cloudpickle cannot send."""
             kind = type(thing)
             if kind is ModuleType and thing.__name__ in own:  # filled in later, as modules import each other
-                return (
-                    ModuleType,
-                    (thing.__name__,),
-                    {k: v for k, v in vars(thing).items() if k != "__builtins__"},
-                )
+                contents = {name: value for name, value in vars(thing).items() if name != "__builtins__"}
+                return ModuleType, (thing.__name__,), contents
             if kind is _CACHED_FUNCTION and thing.__module__ in (*own, "__main__"):
                 return _cached, (thing.__wrapped__, thing.cache_parameters())
-            if issubclass(kind, nn.Module) and nn.utils.parametrize.is_parametrized(
-                thing
-            ):  # as by weight_norm
+            if issubclass(kind, nn.Module) and is_parametrized(thing):  # as by weight_norm
                 return object.__new__, (kind,), nn.Module.__getstate__(thing)
             recipe = super().reducer_override(thing)
             if recipe is NotImplemented and id(thing) in names and not callable(thing):

@@ -1,7 +1,6 @@
 """A weighted mixture of datasets, for the training function."""
 
 from collections.abc import Mapping
-from itertools import accumulate
 from typing import Any, Protocol
 
 import numpy as np
@@ -54,7 +53,8 @@ class MixedDataset(Dataset[Any]):
         if length < 1:
             raise CoherenceError(f"length must be at least 1, not {length}.")
         self._datasets = [datasets[name] for name in shares]
-        self._offsets = None if classes is None else [_first_labels(classes)[name] for name in shares]
+        # Each dataset's labels follow those of the datasets before it in the alphabet.
+        self._offsets = classes and [sum(classes[one] for one in classes if one < name) for name in shares]
         generator = np.random.default_rng(seed)
         counts = np.diff(np.rint(np.cumsum([0, *shares.values()]) * length).astype(int))
         self._origins = generator.permutation(np.repeat(np.arange(len(shares)), counts))
@@ -69,13 +69,8 @@ class MixedDataset(Dataset[Any]):
     def __getitem__(self, index: int) -> Any:
         origin = self._origins[index]
         item = self._datasets[origin][int(self._rows[index])]
-        if self._offsets is None:
+        if not self._offsets:
             return item
         if not (isinstance(item, tuple | list) and len(item) == 2):
             raise CoherenceError(f"With classes, an item must be (input, label), not {type(item).__name__}.")
         return item[0], int(item[1]) + self._offsets[origin]
-
-
-def _first_labels(classes: Mapping[str, int]) -> dict[str, int]:
-    names = sorted(classes)
-    return dict(zip(names, accumulate((classes[name] for name in names), initial=0), strict=False))

@@ -51,20 +51,16 @@ class TrialRunner:
                 raise type(error)(f"{error} (the source is candidate {name!r})") from error
             header = measurement.header()
             candidates[name] = Domain.of(arrays, SOURCE, header.source)
-            targets = targets or {
-                target: replace(
-                    Domain.of(arrays, target_key(target), one), logits=None, features=None, kept=None
-                )
-                for target, one in header.targets.items()
-            }
+            for target, examples in header.targets.items():
+                domain = Domain.of(arrays, target_key(target), examples)
+                targets.setdefault(target, replace(domain, logits=None, features=None, kept=None))
             notes += (note for note in header.notes if note.kind != Kind.SOURCE_SAMPLE)
         # A training that diverged without a NaN usually leaves dead or saturated units.
         _, m2, m3, _ = np.transpose([candidates[name].moments[0, -1] for name in mixture.weights])
         if (m3 - m2 <= ROUNDING * m3).all():
             raise CheckpointError("its model gives every example the same output")
-        return Trial(
-            _with_shapes(header.layers, built.model), tuple(dict.fromkeys(notes)), targets, candidates
-        )
+        layers = _with_shapes(header.layers, built.model)
+        return Trial(layers, tuple(dict.fromkeys(notes)), targets, candidates)
 
 
 def _with_shapes(layers: Sequence[str], model: nn.Module) -> tuple[str, ...]:

@@ -103,14 +103,12 @@ class DatasetSearch:
         **options: Any,
     ) -> None:
         probing = ProbeSettings.of(options | {"max_source": max_source})
-        reading = RunSettings(
-            ray=ray, device=None if device is None else str(device), trust_pickle=trust_pickle
-        )
+        device = None if device is None else str(device)
+        reading = RunSettings(ray=ray, device=device, trust_pickle=trust_pickle)
         if ray:
             check_cluster_options(ray, device)
-        examples = CandidateExamples(
-            candidates, named_targets(target, targets), max_source, probing.text_column
-        )
+        targets = named_targets(target, targets)
+        examples = CandidateExamples(candidates, targets, max_source, probing.text_column)
         trainer: Training | Trained
         if isinstance(train, Mapping):
             if store is not None:
@@ -148,9 +146,8 @@ class DatasetSearch:
         self._announced.add(method)
         try:
             evidence = DatasetEvidence(self._trials, self._usable(), target or self.targets[0], examples)
-            return DatasetSelection(
-                method, list(map(Candidate, evidence.names)), rule.judge(evidence, "new"), evidence
-            )
+            verdict = rule.judge(evidence, "new")
+            return DatasetSelection(method, list(map(Candidate, evidence.names)), verdict, evidence)
         finally:
             self._trials.release()
 
@@ -158,8 +155,6 @@ class DatasetSearch:
         """The candidates whose own trainings succeed."""
         names = list(map(str, self._trials.attempt(list(map(Mixture.pure, self._names)))))
         if len(names) < 2:
-            reasons = "".join(
-                f"\n  left out {mixture}: {why}" for mixture, why in self._trials.failed.items()
-            )
+            reasons = "".join(f"\n  left out {one}: {why}" for one, why in self._trials.failed.items())
             raise CoherenceError(f"Too few usable candidates: {len(names)}, and a choice needs 2.{reasons}")
         return names

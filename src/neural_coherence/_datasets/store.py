@@ -4,6 +4,7 @@ import inspect
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -25,14 +26,16 @@ from neural_coherence._rules.datasets.evidence import Trial
 from neural_coherence._rules.datasets.mixtures import Mixture
 from neural_coherence._settings import ProbeSettings
 
+UNDECIDING = ("batch_size", "check_setup")  # the settings that leave a trial as it is
+
 
 class TrialStore:
     """A trial's name changes with the examples and with how they are measured."""
 
     def __init__(self, folder: Path, examples: CandidateExamples, settings: ProbeSettings) -> None:
         make_folder(folder)
-        deciding = {name: value for name, value in sorted(vars(settings).items()) if value is not None}
-        deciding = {name: deciding[name] for name in deciding if name not in ("batch_size", "check_setup")}
+        given = sorted(vars(settings).items())
+        deciding = {name: value for name, value in given if value is not None and name not in UNDECIDING}
         described = {name: _described(name, value, examples, settings) for name, value in deciding.items()}
         self._folder = folder
         self._setups = digest(examples.digest, described), *_in_format_1(examples, deciding)
@@ -43,7 +46,8 @@ class TrialStore:
                 stored = load(self._path(mixture, setup))
                 sets: dict[str, dict[str, Domain]] = {"target": {}, "candidate": {}}
                 for key, domain in stored.target_domains.items():
-                    sets[key.partition(":")[0]][key.partition(":")[2]] = domain
+                    role, _, name = key.partition(":")
+                    sets[role][name] = domain
                 return Trial(stored.layers, stored.header.notes, *sets.values())
         return None
 
@@ -66,11 +70,9 @@ def _described(name: str, value: Any, examples: CandidateExamples, settings: Pro
     """`preprocess` is known by what it makes of the targets. `forward` needs a model, so by its text."""
     if name == "preprocess":
         prepare = Preprocessing(nn.Identity(), preprocess=value, text_column=settings.text_column)
+        read = partial(read_examples, preprocessing=prepare, role="target", limit=8)
         with suppress(CoherenceError):
-            return [
-                read_examples(one, prepare, role="target", limit=8).digest
-                for one in examples.targets.values()
-            ]
+            return [read(one).digest for one in examples.targets.values()]
     with suppress(OSError, TypeError):
         return inspect.getsource(value), repr(inspect.getclosurevars(value).nonlocals)
     return repr(value)

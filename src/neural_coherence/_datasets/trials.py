@@ -63,9 +63,10 @@ class TrialCache:
             portable = replace(self._runner, examples=self._runner.examples.portable())
             self._pool = Pool(lambda device: portable, self._settings.device, len(mixtures))
             self._cluster.callback(self._pool.close)
-        yield from (
-            self._pool.map(TrialRunner.run, mixtures) if self._pool else map(self._runner.run, mixtures)
-        )
+        if self._pool:
+            yield from self._pool.map(TrialRunner.run, mixtures)
+        else:
+            yield from map(self._runner.run, mixtures)
 
     def _check_architecture(self, mixture: Mixture, trial: Trial) -> None:
         other, known = next(iter(self.done.items()), (mixture, trial))

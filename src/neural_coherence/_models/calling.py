@@ -78,13 +78,14 @@ class Caller:
     def evaluating(self) -> Iterator[None]:
         """Eval mode, with every hook able to fire. Flags and generators are restored afterwards."""
         device = self.device
-        with ExitStack() as stack:
-            stack.enter_context(torch.random.fork_rng([device] if device.type == "cuda" else []))
-            stack.enter_context(seeded())
-            # Tensors that a model caches under inference mode would break its next backward pass.
-            stack.enter_context(torch.inference_mode(False))
-            stack.enter_context(torch.no_grad())
-            stack.enter_context(torch.autocast(device.type, enabled=False))
+        with (
+            torch.random.fork_rng([device] if device.type == "cuda" else []),
+            seeded(),
+            torch.inference_mode(False),  # or tensors that a model caches would break its next backward pass
+            torch.no_grad(),
+            torch.autocast(device.type, enabled=False),
+            ExitStack() as stack,
+        ):
             if "torch._dynamo" in sys.modules:  # else nothing is compiled, and importing it is slow
                 stack.enter_context(torch.compiler.set_stance("force_eager"))
             # The fused attention path skips the submodules and hands out nested tensors.

@@ -13,7 +13,6 @@ from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
-from functools import partial
 from typing import TypeGuard
 
 import torch
@@ -35,7 +34,7 @@ RESHAPES = (nn.Flatten, nn.Unflatten)  # they copy on some memory layouts, and s
 
 @dataclass(frozen=True)
 class Layer:
-    name: str
+    name: str  # its module's; for later calls, `name#2`, `name#3`
     call: Call
     layout: Layout
     width: int  # D: an example's values, after the mean over tokens
@@ -54,18 +53,17 @@ def find_layers(
     caller: Caller, examples: Examples, include: Sequence[str], exclude: Sequence[str]
 ) -> tuple[LayerMap, object]:
     """With what the model returned for `PROBED` examples. Run inside `caller.evaluating()`."""
-    names = _named_modules(caller.model)
     longer, shorter = sorted((0, len(examples) - 1), key=lambda row: -_length(examples.batch([row])))
 
     def batch(count: int) -> Batch:
         # One example twice: where its copies agree shows how examples share an axis.
         return caller.place(examples.batch([longer, longer, shorter][:count]))
 
-    pair = _shapes(caller, names, batch(2))
-    token_axes = _token_finder(caller, names, batch(2), pair)
-    found: dict[Call, Layout] = {}
+    watcher = _Watcher(caller, _named_modules(caller.model))
+    pair = watcher.shapes(batch(2))
+    token_axes = _token_finder(watcher, batch(2), pair)
+    found: dict[Call, Layer] = {}
     entered: list[tuple[int, dict[int, int]]] = []
-    widths: dict[Call, int] = {}
     differing: list[Call] = []
     mask = real_tokens(three := batch(3))
 
@@ -73,40 +71,78 @@ def find_layers(
         entered.append((len(found), {_storage(x): x._version for x in inputs if _is_plain(x)}))
 
     def leave(call: Call, output: Tensor | None) -> None:
-        found_before, inputs = entered.pop()
-        if output is None or call not in pair or len(found) > found_before or isinstance(call[0], RESHAPES):
+        (module, earlier), (found_before, inputs) = call, entered.pop()
+        if output is None or call not in pair or len(found) > found_before or isinstance(module, RESHAPES):
             return
         if inputs.get(_storage(output)) == output._version:  # its input, or a view of it, unchanged
             return
         if (layout := _layout(pair[call], output)) is not None:
-            found[call] = replace(layout, token_axes=token_axes(call, layout))
-            widths[call] = found[call].flatten(output, 3, mask).shape[1]
+            layout = replace(layout, token_axes=token_axes(call, layout))
+            name = watcher.names[module] + (f"#{earlier + 1}" if earlier else "")
+            found[call] = Layer(name, call, layout, layout.flatten(output, 3, mask).shape[1])
             if not _copies_agree(layout, output):
                 differing.append(call)
 
-    returned = _watch(caller, names, three, leave, enter)
+    returned = watcher.run(three, leave, enter)
     if not found:
         raise CoherenceError(
             "No layer of the model fired. A traced or scripted model hides its layers: pass the "
             "original torch.nn.Module. With forward=, check that it calls the model."
         )
     return LayerMap(
-        layers=_chosen(_named(found, widths, names), include, exclude),
+        layers=_chosen(list(found.values()), include, exclude),
         head=next((call for call in reversed(found) if hasattr(call[0], "out_features")), None),
-        head_sizes=_head_sizes(caller.model, found),
+        head_sizes=_head_sizes(caller.model, [module for module, _ in found]),
         largest=max(pair[call].numel() for call in found) // 2,
-        unbatchable=bool(differing) or _padding_leaks(caller, names, batch(2), found),
+        unbatchable=bool(differing) or _padding_leaks(watcher, batch(2), found),
     ), returned
 
 
-def _head_sizes(model: nn.Module, found: dict[Call, Layout]) -> set[int]:
-    layers = [module for module, _ in found]
+@dataclass(frozen=True)
+class _Watcher:
+    """Runs a batch, and shows each named module's output, or None if that is no tensor of real numbers."""
+
+    caller: Caller
+    names: dict[nn.Module, str]
+
+    def run(
+        self,
+        batch: Batch,
+        leave: Callable[[Call, Tensor | None], None],
+        enter: Callable[[Sequence[object]], None] = lambda inputs: None,
+    ) -> object:
+        calls: Counter[nn.Module] = Counter()
+
+        def before(module: nn.Module, inputs: tuple[object, ...], named: dict[str, object]) -> None:
+            enter((*inputs, *named.values()))
+
+        def after(module: nn.Module, _: object, output: object) -> None:
+            tensor = first_tensor(output)
+            usable = _is_plain(tensor) and tensor.is_floating_point() and tensor.numel() > 0
+            leave((module, calls[module]), tensor if usable else None)
+            calls[module] += 1
+
+        with ExitStack() as hooks:
+            for module in self.names:
+                hooks.enter_context(module.register_forward_pre_hook(before, with_kwargs=True))
+                hooks.enter_context(module.register_forward_hook(after))
+            return self.caller(batch, "source")
+
+    def shapes(self, batch: Batch) -> dict[Call, torch.Size]:
+        shapes = {}
+
+        def note(call: Call, output: Tensor | None) -> None:
+            if output is not None:
+                shapes[call] = output.shape
+
+        self.run(batch, note)
+        return shapes
+
+
+def _head_sizes(model: nn.Module, layers: Sequence[nn.Module]) -> set[int]:
     weights = next((own for module in reversed(layers) if (own := list(module.parameters()))), [])
-    is_layer = set(layers)
     # A head may also be a bare matrix, which its owner applies with no module to watch.
-    weights += [
-        p for one in model.modules() if one not in is_layer for p in one.parameters(False) if p.ndim == 2
-    ]
+    weights += [p for one in set(model.modules()) - set(layers) for p in one.parameters(False) if p.ndim == 2]
     return {size for p in weights if p.ndim >= 2 for size in p.shape[:2]}
 
 
@@ -122,41 +158,6 @@ def _named_modules(model: nn.Module) -> dict[nn.Module, str]:
         for module, name in names.items()
         if module not in hidden and not isinstance(module, torch.jit.ScriptModule)
     }
-
-
-def _watch(
-    caller: Caller,
-    names: dict[nn.Module, str],
-    batch: Batch,
-    leave: Callable[[Call, Tensor | None], None],
-    enter: Callable[[Sequence[object]], None] = lambda inputs: None,
-) -> object:
-    calls: Counter[nn.Module] = Counter()
-
-    def after(module: nn.Module, _: object, output: object) -> None:
-        tensor = first_tensor(output)
-        usable = _is_plain(tensor) and tensor.is_floating_point() and tensor.numel() > 0
-        leave((module, calls[module]), tensor if usable else None)
-        calls[module] += 1
-
-    with ExitStack() as hooks:
-        for module in names:
-            hooks.enter_context(
-                module.register_forward_pre_hook(lambda _, a, k: enter((*a, *k.values())), with_kwargs=True)
-            )
-            hooks.enter_context(module.register_forward_hook(after))
-        return caller(batch, "source")
-
-
-def _shapes(caller: Caller, names: dict[nn.Module, str], batch: Batch) -> dict[Call, torch.Size]:
-    shapes = {}
-
-    def note(call: Call, output: Tensor | None) -> None:
-        if output is not None:
-            shapes[call] = output.shape
-
-    _watch(caller, names, batch, note)
-    return shapes
 
 
 def _layout(of_two: torch.Size, three: Tensor) -> Layout | None:
@@ -180,32 +181,28 @@ def _copies_agree(layout: Layout, three: Tensor) -> bool:
 
 
 def _token_finder(
-    caller: Caller, names: dict[nn.Module, str], batch: Batch, shapes: dict[Call, torch.Size]
+    watcher: _Watcher, batch: Batch, shapes: dict[Call, torch.Size]
 ) -> Callable[[Call, Layout], tuple[int, ...]]:
-    mask = real_tokens(batch)
-    if mask is None:
+    if not (length := _length(batch)):
         return lambda call, layout: ()
-    length = mask.shape[1]
     try:
-        resized = _shapes(caller, names, _with_tokens(batch, _other_tokens(length)))
+        resized = watcher.shapes(_with_tokens(batch, _other_tokens(length)))
     except CoherenceError:  # the model takes one length only, so sizes must tell
         if isinstance(batch, Tensor):  # and without a mask, these may be a table's categories
             return lambda call, layout: ()
         resized = {}
 
     def find(call: Call, layout: Layout) -> tuple[int, ...]:
-        split = partial(_split_shape, layout)
+        sizes = _split_shape(layout, shapes[call])
         if call not in resized:
-            return tuple(axis for axis, size in enumerate(split(shapes[call])) if axis and size == length)[:1]
-        sizes = zip(split(shapes[call]), split(resized[call]), strict=False)
-        return tuple(axis for axis, (before, after) in enumerate(sizes) if before != after)
+            return tuple(axis for axis, size in enumerate(sizes) if axis and size == length)[:1]
+        pairs = zip(sizes, _split_shape(layout, resized[call]), strict=False)
+        return tuple(axis for axis, (before, after) in enumerate(pairs) if before != after)
 
     return find
 
 
-def _padding_leaks(
-    caller: Caller, names: dict[nn.Module, str], pair: Batch, found: dict[Call, Layout]
-) -> bool:
+def _padding_leaks(watcher: _Watcher, pair: Batch, found: dict[Call, Layer]) -> bool:
     """Whether any layer changes when a sequence is padded: a backward LSTM's does, or a convolution's."""
     length = _length(pair)
     if length < 2 or not (isinstance(pair, dict) and MASK in pair):
@@ -216,9 +213,9 @@ def _padding_leaks(
 
         def note(call: Call, output: Tensor | None) -> None:
             if output is not None and call in found:
-                vectors[call] = found[call].flatten(output, 2, real_tokens(batch))[0].float().clone()
+                vectors[call] = found[call].layout.flatten(output, 2, real_tokens(batch))[0].float().clone()
 
-        _watch(caller, names, batch, note)
+        watcher.run(batch, note)
         return vectors
 
     kept = _other_tokens(length)
@@ -229,7 +226,7 @@ def _padding_leaks(
         alone, beside = first_example(_with_tokens(pair, kept)), first_example(padded)
     except CoherenceError:  # no telling, and one example at a time is always right
         return True
-    is_half = any(parameter.element_size() < 4 for parameter in caller.model.parameters())
+    is_half = any(parameter.element_size() < 4 for parameter in watcher.caller.model.parameters())
     tolerance = 0.05 if is_half else 0.001
     return any(
         vector.shape != beside[call].shape or not (vector - beside[call]).norm() <= tolerance * vector.norm()
@@ -266,14 +263,6 @@ def _split_shape(layout: Layout, of_two: torch.Size) -> torch.Size:
 
 def _storage(tensor: Tensor) -> int:
     return int(tensor.untyped_storage()._cdata)
-
-
-def _named(found: dict[Call, Layout], widths: dict[Call, int], names: dict[nn.Module, str]) -> list[Layer]:
-    """Later calls of a module are `name#2`, `name#3`."""
-    return [
-        Layer(names[call[0]] + (f"#{call[1] + 1}" if call[1] else ""), call, layout, widths[call])
-        for call, layout in found.items()
-    ]
 
 
 def _chosen(layers: list[Layer], include: Sequence[str], exclude: Sequence[str]) -> tuple[Layer, ...]:

@@ -33,18 +33,15 @@ class Domain:
     @classmethod
     def of(cls, columns: Arrays, key: str, examples: ExampleInfo) -> "Domain":
         """From readings that are stacked over the checkpoints, of which this set's are under `key`."""
-        arrays = {name: columns[f"{key}/{name}"] for name in RECORDED if f"{key}/{name}" in columns}
-        arrays |= {"kept": columns[f"{key}/kept"][0]} if f"{key}/kept" in columns else {}
+        own = {name: columns[f"{key}/{name}"] for name in RECORDED if f"{key}/{name}" in columns}
+        kept = columns[f"{key}/kept"][0] if f"{key}/kept" in columns else None
         labels = None if examples.labels is None else np.array(examples.labels)
-        return cls(
-            count=examples.count, labels=labels, labels_are_outputs=examples.labels_are_outputs, **arrays
-        )
+        return cls(own.pop("moments"), examples.count, labels, examples.labels_are_outputs, kept=kept, **own)
 
     @property
     def info(self) -> ExampleInfo:
-        return ExampleInfo(
-            self.count, None if self.labels is None else self.labels.tolist(), self.labels_are_outputs
-        )
+        labels = None if self.labels is None else self.labels.tolist()
+        return ExampleInfo(self.count, labels, self.labels_are_outputs)
 
     @property
     def groups(self) -> int:
@@ -73,19 +70,16 @@ class Domain:
         Only m2 depends on the count: it is the mean product of two different examples, plus a 1/n
         share of their variance. Comparing sets of unlike size would show a divergence that is not there.
         """
-        if count is None or self.count in (None, 1, count):
+        if count is None or self.count is None or self.count in (1, count):
             return self.moments
-        assert self.count is not None
         moments = self.moments.copy()
         variance = (moments[..., 2] - moments[..., 1]) / (1 - 1 / self.count)
         moments[..., 1] = moments[..., 2] - variance * (1 - 1 / count)
         return moments
 
     def at(self, checkpoints: slice) -> "Domain":
-        arrays = {name: getattr(self, name) for name in RECORDED}
-        return replace(
-            self, **{name: array[checkpoints] for name, array in arrays.items() if array is not None}
-        )
+        recorded = (name for name in RECORDED if getattr(self, name) is not None)
+        return replace(self, **{name: getattr(self, name)[checkpoints] for name in recorded})
 
     def subset(self, groups: Sequence[int]) -> "Domain":
         return next(self.subsets([groups]))
@@ -115,19 +109,14 @@ class Domain:
     def _of_rows(self, rows: np.ndarray, sums: np.ndarray, gram: np.ndarray) -> "Domain":
         m1, m3, m4, energy = sums / len(rows)
         variance = (energy - gram / len(rows) ** 2) * self._sketch_scale if len(rows) > 1 else 0
-
         is_chosen = np.isin(self.kept_rows, rows)
-
-        def of_rows(values: np.ndarray | None) -> np.ndarray | None:
-            return None if values is None else values[:, is_chosen]
-
         return replace(
             self,
             moments=np.stack([m1, np.clip(m3 - variance, 0, m3), m3, m4], -1),
             count=len(rows),
             labels=None if self.labels is None else self.labels[rows],
-            logits=of_rows(self.logits),
-            features=of_rows(self.features),
+            logits=None if self.logits is None else self.logits[:, is_chosen],
+            features=None if self.features is None else self.features[:, is_chosen],
             kept=None if self.kept is None else np.searchsorted(rows, self.kept[is_chosen]),
             group_sums=None,
             group_gram=None,

@@ -37,8 +37,7 @@ def _files(path: str) -> list[Path]:
 
 
 def _times(files: list[Path]) -> str:
-    found = [(stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for stat in map(Path.stat, files)]
-    return digest(found)
+    return digest([(stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for stat in map(Path.stat, files)])
 
 
 def _content(files: list[Path]) -> str:

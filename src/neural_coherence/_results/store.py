@@ -105,7 +105,8 @@ class Store:
             is_ours = database.execute("SELECT writer FROM header").fetchall() == [(self._writer,)]
             start = self._written if is_ours else 0
             database.execute("DELETE FROM header")
-            database.execute("INSERT INTO header VALUES (?, ?, ?)", (self._writer, *_json(_plain(header))))
+            fields = asdict(header) | {"notes": [[note.kind, note] for note in header.notes]}
+            database.execute("INSERT INTO header VALUES (?, ?, ?)", (self._writer, *_json(fields)))
             database.execute("DELETE FROM checkpoints WHERE position >= ?", (start,))
             for position, entry in enumerate(entries[start:], start):
                 key = entry.key if entry.key in known else self._keep(entry)
@@ -129,12 +130,12 @@ class Cache(Store):
     _is_writable = True
 
     def keys(self) -> set[str]:
-        try:
-            return super().keys()
-        except StoreError as error:
-            if isinstance(error, UnusableFileError):
+        with suppress(StoreError):
+            try:
+                return super().keys()
+            except UnusableFileError:
                 self.discard()
-            return set()
+        return set()
 
     def check_same_run(self, paths: Iterable[str | None], is_known: Callable[[Arrays], bool]) -> None:
         """Its name is that of the run."""
@@ -208,10 +209,6 @@ def _lacks_locks(path: Path) -> bool:
     except OSError as error:
         return error.errno in (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP, errno.EINVAL)
     return False
-
-
-def _plain(header: Header) -> dict[str, Any]:
-    return asdict(header) | {"notes": [[note.kind, note] for note in header.notes]}
 
 
 def _header(fields: dict[str, Any]) -> Header:

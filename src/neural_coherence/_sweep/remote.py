@@ -4,8 +4,6 @@ from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from functools import partial
 
-from torch import nn
-
 from neural_coherence._checkpoints.records import Checkpoint
 from neural_coherence._checkpoints.run import SavedRun
 from neural_coherence._cluster.pool import Pool
@@ -27,7 +25,13 @@ def on_cluster(
         with closing(pool.map(partial(_read, saved, stored, precision), checkpoints)) as results:
             for checkpoint, reading in zip(checkpoints, results, strict=True):
                 if isinstance(reading, FetchError):
-                    _check_fault_is_the_files(saved, checkpoint, measurement.model, reading)
+                    # Leaving out a good checkpoint because one node lacks a mount could change the pick.
+                    with suppress(CheckpointError):
+                        saved.fetch(checkpoint, measurement.model)
+                        raise CoherenceError(
+                            f"A Ray worker cannot read {checkpoint.path} ({reading}), though this machine "
+                            "can. Keep the run on storage that every node has at the same path."
+                        )
                 yield reading
 
     prepare = partial(_placed, measurement.portable(saved.lacks_scores))
@@ -36,18 +40,6 @@ def on_cluster(
         (decided,) = pool.map(Measurement.tune, [asked])
         precision = measurement.tune(decided)
         yield readings
-
-
-def _check_fault_is_the_files(
-    saved: SavedRun, checkpoint: Checkpoint, model: nn.Module, fault: FetchError
-) -> None:
-    """Leaving out a good checkpoint because one node lacks a mount could change the pick."""
-    with suppress(CheckpointError):
-        saved.fetch(checkpoint, model)
-        raise CoherenceError(
-            f"A Ray worker cannot read {checkpoint.path} ({fault}), though this machine can. "
-            "Keep the run on storage that every node has at the same path."
-        )
 
 
 def _placed(measurement: Measurement, device: str) -> Measurement:

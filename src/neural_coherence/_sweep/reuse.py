@@ -40,11 +40,8 @@ def reusable(
 
     store.check_same_run([one.location for one in checkpoints], has_witnessed)
     for prefix in sorted({key.rpartition("/")[0] + "/" for key in keys if key.startswith(f"{setup}/")}):
-        if (
-            (one := witness())
-            and prefix + one.key in keys
-            and _agree(one.arrays, store.reading(prefix + one.key))
-        ):
+        one = witness()
+        if one and prefix + one.key in keys and _agree(one.arrays, store.reading(prefix + one.key)):
             return prefix, {key.removeprefix(prefix) for key in keys if key.startswith(prefix)}
     return f"{setup}/{uuid.uuid4().hex[:12]}/", set()
 
@@ -56,7 +53,5 @@ def _agree(measured: Arrays, stored: Arrays) -> bool:
         return ours.shape == theirs.shape and bool((np.abs(ours - theirs) <= ROUNDING * scale).all())
 
     # The groups' arrays follow from the same activations, and are differences that rounding may swamp.
-    compared = (name for name in measured if "/group_" not in name)
-    return measured.keys() == stored.keys() and all(
-        is_close(measured[name], stored[name]) for name in compared
-    )
+    close = (is_close(measured[name], stored[name]) for name in measured if "/group_" not in name)
+    return measured.keys() == stored.keys() and all(close)
