@@ -25,8 +25,8 @@ def read_table(path: Path, wanted: Callable[[list[str]], bool]) -> list[dict[str
         tables = [_split(lines, delimiter, wanted) for delimiter in ",;\t"]
         # The right delimiter splits the header into the most columns. One column has no delimiter
         # to go by, so there every candidate is tried until the rows fit.
-        if width := max(len(header) for header, _ in tables):
-            *others, last = ((header, rows) for header, rows in tables if len(header) == width)
+        if width := max(len(table[0]) for table in tables):
+            *others, last = (table for table in tables if len(table[0]) == width)
             for table in others:
                 with suppress(CoherenceError):
                     return _records(path, *table)
@@ -50,15 +50,40 @@ def _read_lines(path: Path) -> list[str]:
         raise CoherenceError(f"Cannot read {path}: {error.strerror}.") from error
 
 
-def _split(lines: list[str], delimiter: str, wanted: Callable[[list[str]], bool]) -> tuple[list[str], _Rows]:
-    """The header, empty if there is none, and the rows below it that hold something."""
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+def _split(
+    lines: list[str], delimiter: str, wanted: Callable[[list[str]], bool]
+) -> tuple[list[str], _Rows, int]:
+    """The header, empty if there is none, the rows below it that hold something, and any misquoted line."""
+    misquoted = _misquoted_line(lines, delimiter)
+    is_raw = misquoted and delimiter == "\t"  # TSV files often use no quoting at all
+    reader = csv.reader(
+        lines,
+        delimiter=delimiter,
+        skipinitialspace=True,
+        quoting=csv.QUOTE_NONE if is_raw else csv.QUOTE_MINIMAL,
+    )
     rows = ((reader.line_num, row) for row in reader if any(map(str.strip, row)))
     headers = ([cell.strip().lower() for cell in row] for _, row in islice(rows, _MAX_ROWS_ABOVE_HEADER + 1))
-    return next(filter(wanted, headers), []), rows
+    return next(filter(wanted, headers), []), rows, 0 if is_raw else misquoted
 
 
-def _records(path: Path, header: list[str], rows: _Rows) -> list[dict[str, str]]:
+def _misquoted_line(lines: list[str], delimiter: str) -> int:
+    """Where the first row starts whose stray quote swallows the rows below it. 0 if there is none."""
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+    while (start := reader.line_num + 1) <= len(lines):
+        try:
+            next(reader)
+        except csv.Error as error:
+            if reader.line_num > start and "field limit" not in str(error):
+                return start
+    return 0
+
+
+def _records(path: Path, header: list[str], rows: _Rows, misquoted: int) -> list[dict[str, str]]:
+    if misquoted:
+        raise CoherenceError(
+            f"{path}, line {misquoted}: a stray quote. Quote the cell, and double its quotes."
+        )
     if repeated := sorted({name for name in header if name and header.count(name) > 1}):
         raise CoherenceError(f"{path} has two columns named {repeated[0]!r}. Rename one.")
     records = []

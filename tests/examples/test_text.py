@@ -67,6 +67,14 @@ def test_text_files(tmp_path, tokenizer, name, content, labels):
     assert examples_of(tmp_path / name, tokenizer).labels == labels
 
 
+def test_a_stray_quote_swallows_no_rows(tmp_path, tokenizer):
+    for name, mark in (("a.tsv", "\t"), ("a.csv", ",")):
+        (tmp_path / name).write_text(f'text{mark}label\n"good{mark}1\nbad{mark}0\nvery" bad{mark}0\n')
+    assert examples_of(tmp_path / "a.tsv", tokenizer).labels == (1, 0, 0)
+    with pytest.raises(CoherenceError, match="line 2: a stray quote"):
+        examples_of(tmp_path / "a.csv", tokenizer)
+
+
 def test_a_label_missing_from_the_first_record_is_noted(tmp_path, tokenizer):
     (tmp_path / "a.jsonl").write_text('{"text": "good"}' + 2 * '\n{"text": "bad", "label": 1}')
     examples = examples_of(tmp_path / "a.jsonl", tokenizer)

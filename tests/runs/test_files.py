@@ -204,3 +204,14 @@ def test_a_failed_write_leaves_nothing(tmp_path, monkeypatch):
     with pytest.raises(CoherenceError, match="No space left"):
         write_checkpoint(run, network().state_dict(), run.checkpoints[0], network(), tmp_path / "b.pt")
     assert list(tmp_path.iterdir()) == [tmp_path / "a.pt"]
+
+
+def test_mmengine_saves_the_average_in_the_place_of_the_raw_weights(tmp_path):
+    raw, ema = torch.nn.Linear(2, 2), torch.nn.Linear(2, 2)
+    aside = {"steps": torch.tensor(1)} | {f"module.{key}": value for key, value in raw.state_dict().items()}
+    torch.save(
+        {"state_dict": ema.state_dict(), "ema_state_dict": aside, "message_hub": {}}, tmp_path / "epoch_1.pth"
+    )
+    for weights, expected in (("raw", raw), ("ema", ema), ("auto", ema)):
+        saved = open_run(tmp_path, weights=weights)
+        assert saved.read(saved.checkpoints[0], raw)["weight"].equal(expected.weight)

@@ -91,11 +91,12 @@ def _load(
 ) -> Iterator[tuple[Any, str]]:
     for place in _with_origin_of(model, places):
         is_saved_here = any(Path(place, file).is_file() for file in files)
-        if not is_saved_here and (Path(place).exists() or not _HUB_NAME.fullmatch(place)):
+        name, _, revision = (place, "", "") if is_saved_here else place.partition("@")
+        if not is_saved_here and (Path(place).exists() or not _HUB_NAME.fullmatch(name)):
             continue
         loader = getattr(require("transformers", "transformers"), auto_class)
         try:
-            loaded = loader.from_pretrained(place, trust_remote_code=False)
+            loaded = loader.from_pretrained(name, revision=revision or None, trust_remote_code=False)
         except Exception as error:  # the tokenizers library raises bare Exceptions
             if is_saved_here:
                 reason = str(error).strip().partition("\n")[0]

@@ -41,6 +41,9 @@ def find_weights(tree: Any, depth: int = 0) -> Weights:
     nested = {name: state for name in names if not _TRAINING_STATE.search(name) and (state := inside(name))}
     ema = next((nested.pop(name) for name in list(nested) if _EMA.search(name)), {})
     ema.pop("n_averaged", None)  # the counter of torch's AveragedModel
+    if "message_hub" in tree and ema and "state_dict" in nested:  # MMEngine saves the two swapped
+        raw = {key: value for key, value in ema.items() if key != "steps"}
+        return Weights(raw, nested["state_dict"])
     if usual := next((key for key in _USUAL_KEYS if key in nested), None):
         return Weights(nested[usual], ema)
     if len(nested) == 1:
