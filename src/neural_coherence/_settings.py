@@ -61,6 +61,9 @@ class ProbeSettings:
     check_setup: bool = True
     """Refuse a model whose accuracy on labelled source examples shows a wrong set-up."""
 
+    diagnose: bool = True
+    """Test for a shift at source validation's pick, which takes one pass over 256 source examples."""
+
     def __post_init__(self) -> None:
         for name, least in {"batch_size": 1, "max_source": 2, "groups": 1}.items():
             if (value := getattr(self, name)) is not None and not (
@@ -78,3 +81,15 @@ class ProbeSettings:
         given = {name: options[name] for name in ("include", "exclude") if name in options}
         patterns = {name: (one,) if isinstance(one, str) else tuple(one or ()) for name, one in given.items()}
         return cls(**{**options, **patterns})
+
+
+def settings_of(options: Mapping[str, Any]) -> tuple[RunSettings, ProbeSettings]:
+    """From the keywords of a call that opens a run."""
+    rest = {"precision": "auto", **options}
+    names = {field.name for field in fields(RunSettings)} - {"scores"}
+    reading = {name: rest.pop(name) for name in names & rest.keys()} | {
+        "scores": rest.pop("source_score", None)
+    }
+    if reading.get("device") is not None:
+        reading["device"] = str(reading["device"])
+    return RunSettings(**reading), ProbeSettings.of(rest)

@@ -137,7 +137,7 @@ def test_average_keeps_precision_counters_and_masks(tmp_path, examples):
         expected[key] = torch.stack([build(epoch).state_dict()[key] for epoch in range(3)]).mean(0)
     torch.testing.assert_close(torch.load("mean.pt"), expected)
     Path(choice.run.paths[0]).unlink()
-    with pytest.raises(nc.CoherenceError, match=r"Cannot average .*epoch-0.pt: the file does not exist"):
+    with pytest.raises(nc.CoherenceError, match=r"Cannot use .*epoch-0.pt: the file does not exist"):
         nc.average(choice, "second.pt", model=build(0), top=3)
 
 

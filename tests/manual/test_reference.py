@@ -24,6 +24,7 @@ COMMANDS = [name for name in app if not name.startswith("-")]
 SHARED = {"candidates", "verdict", "WEAK"}
 INTERNAL = {
     "Trajectories": {
+        "diagnoses",
         "digests",
         "stamps",
         "stale",
@@ -35,7 +36,10 @@ INTERNAL = {
         "target_domains",
     },
     "DatasetSelection": {"evidence", "examples", *SHARED},
-    "Selection": {"examples", *SHARED},
+    "Selection": {"examples", "described", *SHARED},
+    "Alignment": {"facts", "outcome"},
+    "Diagnosis": {"facts", "findings", "to_array", "from_array"},
+    "Shipment": {"facts", "on_the_source"},
 }
 
 
@@ -111,6 +115,8 @@ def test_no_option_is_listed_that_no_command_has():
         "select runs/exp1 --source data/val --target photos --average mean.pth.tar",
         "select-data a=data/photos b=data/sketches --target few --train trial.py:train",
         "inspect runs/exp1",
+        "ship runs/exp1 --source data/val --target photos --out model.pth.tar",
+        "diagnose runs/exp1 --source data/val --target photos",
     ],
     ids=lambda command: command.split()[0],
 )

@@ -41,12 +41,12 @@ def images(count: int, haze: float = 0) -> tuple[Tensor, Tensor]:
 def build(root: Path) -> None:
     torch.manual_seed(0)
     _train_as_timm_would(root / "runs/exp1")
-    for folder in ("data/val", "data/photos", "photo_val"):
-        _save_images(root / folder, *images(12))
+    for folder in ("data/val", "data/photos"):
+        _save_images(root / folder, *images(36 if "val" in folder else 12))
     _save_images(root / "data/sketches", *images(12, haze=0.6))
-    for folder, haze in {"photos": 0.3, "sketches": 0.6, "few": 0.5, "night": -0.1, "rain": 0.4}.items():
+    for folder, haze in {"photos": 0.3, "scans": 0.6, "few": 0.5, "night": -0.1, "rain": 0.4}.items():
         _save_images(root / folder, images(5, haze)[0].clamp(0, 1))
-    shutil.copytree(root / "runs/exp1", root / "runs/pacs-photo")
+    shutil.copytree(root / "runs/exp1", root / "runs/digits")
     shutil.copy(root / "runs/exp1/checkpoint-1.pth.tar", root / "photos.pt")
     shutil.copy(root / "runs/exp1/checkpoint-2.pth.tar", root / "sketches.pt")
     (root / "trial.py").write_text(TRIAL)
@@ -130,12 +130,12 @@ def _texts() -> list[dict]:
 # Each is made when a snippet first reads it without having defined it.
 NAMES = {
     "model": _network,
-    "source_images": lambda: images(12)[0],
+    "source_images": lambda: images(36)[0],
     "five_images": lambda: images(5, haze=0.3)[0],
     "run": lambda: nc.load("exp1.ncoh"),
     # A loop of one's own
     "train_loader": lambda: _loader(24),
-    "validation_loader": lambda: _loader(12),
+    "validation_loader": lambda: _loader(36),
     "train_one_epoch": lambda: _train_one_epoch,
     "accuracy": lambda: _accuracy,
     # Lightning

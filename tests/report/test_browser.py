@@ -53,6 +53,9 @@ def test_the_page_fits_fetches_nothing_and_runs_nothing(browser, reports, kind, 
     tab.on("console", lambda message: complaints.append(message.text))
     tab.goto(reports[kind].as_uri())
     assert [url for url in requests if not url.startswith("data:")] == [reports[kind].as_uri()]
+    assert tab.evaluate("document.querySelectorAll('details[open]').length") == 0
+    for summary in tab.locator("summary").all():
+        summary.click()
     assert not complaints and tab.evaluate("[window.ran, document.scripts.length]") == [None, 0]
     assert AWKWARD[0] in tab.inner_text("main")
     assert tab.evaluate("document.documentElement.scrollWidth") == width

@@ -80,7 +80,8 @@ def test_too_few_examples_are_not_called_steady(count, advice):
 def test_two_checkpoints_of_one_layer_without_scores():
     page = drawn(moments_run(2, 1, source_score=None))
     assert "Last checkpoint Step 20" in page.text and "Source validation" not in page.text
-    assert "Bare moments cannot be resampled" in page.text and "last checkpoint" in page.labels("scores")
+    assert "had no say" in page.text and "last checkpoint" in page.labels("scores")
+    assert "Bare moments cannot be resampled" in worded(moments_run()).text
 
 
 def test_dead_layers_and_scores_that_are_not_finite():

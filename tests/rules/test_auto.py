@@ -29,14 +29,17 @@ def from_spreads(target, scores=RISING, **options):
         {},
         {"scores": 100 * RISING},
         {"scores": 1.5 - RISING, "higher_is_better": False},
-        {"scores": None},
         {"labels": LABELS},
     ],
-    ids=["accuracy", "per cent", "loss", "no score", "labels"],
+    ids=["accuracy", "per cent", "loss", "labels"],
 )
 def test_it_finds_the_checkpoint_without_a_bias(options):
     choice = nc.select_checkpoint(leaning_run(**options))
     assert (choice.index, choice.source_val.index) == (4, 7)
+
+
+def test_without_a_source_score_the_target_still_speaks_for_it():
+    assert nc.select_checkpoint(leaning_run(scores=None)).verdict.parts["target"].argmax() == 4
 
 
 def test_examples_that_truly_share_a_class_do_not_pull_the_pick_early():

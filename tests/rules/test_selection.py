@@ -132,10 +132,11 @@ def test_bad_choices_are_named(run, options, cause):
         nc.select_checkpoint(run, **options)
 
 
-def test_the_demo_prints_each_rules_true_accuracy(capsys):
+def test_the_demo_prints_the_true_accuracies(capsys):
     assert main(["demo", "--epochs", "2"]) == 0
     lines = capsys.readouterr().out.splitlines()
-    accuracy = {line.split("  ")[0]: float(line.split()[-1][:-1]) for line in lines if line.endswith("%")}
-    assert {"auto", "paper", "abe", "source-val", "last"} <= set(accuracy)
-    assert accuracy["(best possible)"] == max(accuracy.values()) > 30
+    (usual, best, shipped), _ = (
+        [float(x[:-1]) for x in line.split()[2:]] for line in lines if line.endswith("%")
+    )
+    assert usual <= best < shipped
     assert "one run" in lines[-1]

@@ -44,6 +44,14 @@ class SavedRun:
     def lacks_scores(self) -> bool:
         return all(one.score is None for one in self.checkpoints)
 
+    @property
+    def source_best(self) -> Checkpoint | None:
+        """By the logged scores, if there are any."""
+        scored = (one for one in self.checkpoints if one.score is not None)
+        return max(
+            scored, key=lambda one: (one.score or 0) * (1 if self.higher_is_better else -1), default=None
+        )
+
     def model(self, given: nn.Module | str | None = None) -> BuiltModel:
         """The user's model, or the architecture that `given` names, or else the run's own."""
         built = self._build(given) if isinstance(given, str | None) else BuiltModel(unwrapped(given))
@@ -73,9 +81,14 @@ class SavedRun:
     @contextmanager
     def opened(self, checkpoint: Checkpoint, model: nn.Module, whole: bool = False) -> Iterator[StateDict]:
         """The checkpoint in its format. Unless `whole`, only the model's weights need to be there."""
-        trust = self._trust_pickle
-        with self._trainer.on_disk(checkpoint, whole) as path, open_checkpoint(path, trust) as shards:
-            yield format_of(path, model)(path, shards, self.weights == "EMA", trust)
+        with self._trainer.on_disk(checkpoint, whole) as path, self.opened_at(path, model) as stored:
+            yield stored
+
+    @contextmanager
+    def opened_at(self, path: Path, model: nn.Module) -> Iterator[StateDict]:
+        """A file or folder, read as this run's checkpoints are."""
+        with open_checkpoint(path, self._trust_pickle) as shards:
+            yield format_of(path, model)(path, shards, self.weights == "EMA", self._trust_pickle)
 
     def _shapes(self) -> Shapes:
         for checkpoint in reversed(self.checkpoints):

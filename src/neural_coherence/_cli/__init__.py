@@ -7,19 +7,21 @@ from importlib import import_module
 
 from cyclopts import App, CycloptsError, Parameter
 
-from neural_coherence._cli import demo, inspect, measure, report, select, select_data
+from neural_coherence._cli import demo, diagnose, inspect, measure, report, select, select_data, ship
 from neural_coherence._display.text import printable
 from neural_coherence._errors import CoherenceError
 
 app = App(
     name="ncoh",
-    help="Pick the checkpoint to ship from a few unlabeled examples of the data it will meet.",
+    help="How a model will fare, and a better one, from a few unlabeled examples of its real data.",
     version=lambda: import_module("importlib.metadata").version("neural-coherence"),  # slow to import
     default_parameter=Parameter(
         negative=(), consume_multiple=True, show_default=lambda value: str(value) if value else None
     ),
     result_action="return_value",
 )
+app.command(ship.ship)
+app.command(diagnose.diagnose)
 app.command(select.select)
 app.command(select_data.select_data)
 app.command(report.report)

@@ -1,4 +1,4 @@
-"""What a command that selects prints."""
+"""What a command prints."""
 
 import json
 from collections.abc import Mapping
@@ -8,10 +8,11 @@ from neural_coherence._display.text import as_text
 
 
 class Answer:
-    """The picks by target, then the files that were written for them."""
+    """The results by target, then the files that were written for them."""
 
-    def __init__(self, picks: Mapping[str, Any]) -> None:
-        self.picks = picks
+    def __init__(self, picks: Mapping[str, Any], names_targets: bool = False) -> None:
+        """With `names_targets`, for results that do not name their own."""
+        self.picks, self._names_targets = picks, names_targets and len(picks) > 1
         self._lines: list[tuple[str, str]] = []
         self._values: dict[str, object] = {}
 
@@ -26,6 +27,7 @@ class Answer:
             found = results.popitem()[1] if len(results) == 1 else {"targets": results}
             print(json.dumps(found | self._values))
         else:
-            print(*self.picks.values(), sep="\n\n")
+            named = (([("Target", name * self._names_targets)], one) for name, one in self.picks.items())
+            print(*(as_text([*name, *one.facts()]) for name, one in named), sep="\n\n")
             if self._lines:
                 print(as_text(self._lines))

@@ -26,7 +26,7 @@ def inspect(
     from neural_coherence._sweep.overview import overview
 
     with redirect_stdout(sys.stderr):
-        found = overview(options.sweep(run, needs_examples=False))
+        found = overview(options.sweep(run))
     print(json.dumps(found) if as_json else _as_text(found))
 
 

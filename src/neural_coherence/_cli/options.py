@@ -39,6 +39,7 @@ class Measuring(ProbeSettings, RunSettings):
     scores: Path | None = None
     higher_is_better: Annotated[bool | None, Parameter(negative="--lower-is-better")] = None
     check_setup: Annotated[bool, Parameter(negative="--no-check-setup")] = True
+    diagnose: Annotated[bool, Parameter(negative="--no-diagnose")] = True
     precision: Precision = "auto"
     ray: bool = False
     preprocess: Annotated[None, Absent] = None
@@ -53,22 +54,27 @@ class Measuring(ProbeSettings, RunSettings):
             targets.setdefault(name, []).append(Path(path))
         return {name: _one_or_all(paths) for name, paths in targets.items()}
 
-    def sweep(self, location: str, needs_examples: bool = True) -> "Sweep":
-        if needs_examples and not (self.source and self.target):
+    def check_examples(self, location: str) -> None:
+        if location.endswith(".ncoh"):
+            raise CoherenceError(f"{location} holds measurements, and no model. Pass the run's folder.")
+        if not (self.source and self.target):
             raise CoherenceError(
                 "Measuring a run needs --source (held-out training data) and --target (a few examples "
                 "of the data that the model will meet)."
             )
+
+    def sweep(self, location: str, may_be_one_model: bool = False) -> "Sweep":
         from neural_coherence._checkpoints import open_run
+        from neural_coherence._checkpoints.hub_model import fetched_if_published
         from neural_coherence._sweep.measure import Sweep
 
-        return Sweep(
-            open_run(location, self), self.model, _one_or_all([*self.source]), self.targets(), self, self
-        )
+        saved = open_run(fetched_if_published(location) if may_be_one_model else location, self)
+        return Sweep(saved, self.model, _one_or_all([*self.source]), self.targets(), self, self)
 
     def measure(
         self, location: str, store: Store, only_for: str | None = None, head: Head = "reuse"
     ) -> Trajectories:
+        self.check_examples(location)
         with progress_bar("Measuring checkpoints") as progress:
             return retrying(store, partial(self.sweep(location).measure, store, only_for, head, progress))
 

@@ -26,6 +26,7 @@ class Comparing(Measuring):
     weights: Annotated[Literal["auto"], Absent] = "auto"
     precision: Annotated[Literal["auto"], Absent] = "auto"
     check_setup: Annotated[bool, Absent] = True
+    diagnose: Annotated[bool, Absent] = True
     max_source: int = 64
     """How many examples of each candidate are measured."""
 

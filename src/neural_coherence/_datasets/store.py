@@ -26,7 +26,7 @@ from neural_coherence._rules.datasets.evidence import Trial
 from neural_coherence._rules.datasets.mixtures import Mixture
 from neural_coherence._settings import ProbeSettings
 
-UNDECIDING = ("batch_size", "check_setup")  # the settings that leave a trial as it is
+UNDECIDING = ("batch_size", "check_setup", "diagnose")  # the settings that leave a trial as it is
 
 
 class TrialStore:

@@ -8,6 +8,19 @@ Facts = Iterable[tuple[str, str]]  # a fact without text is not shown
 _CELL = 'style="text-align: left; vertical-align: top; overflow-wrap: anywhere"'
 
 
+class Printable:
+    """A result that prints as its facts."""
+
+    def facts(self) -> Facts:
+        raise NotImplementedError
+
+    def __str__(self) -> str:
+        return as_text(self.facts())
+
+    def _repr_html_(self) -> str:
+        return as_html(self.facts())
+
+
 def one_line(name: str) -> str:
     """A file or layer name must not steer the terminal, nor start a line of its own."""
     return name if name.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in name)

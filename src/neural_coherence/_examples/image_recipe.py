@@ -177,8 +177,8 @@ def convnext_config(args: Mapping[str, Any]) -> dict[str, Any]:
         "crop_pct": (args.get("crop_pct") or 224 / 256) if 32 < side < 384 else 1.0,
         "crop_mode": "squash" if side >= 384 else "center",
         "interpolation": "bicubic",
-        "mean": (0.485, 0.456, 0.406) if is_imagenet else (0.5,),
-        "std": (0.229, 0.224, 0.225) if is_imagenet else (0.5,),
+        "mean": (0.485, 0.456, 0.406) if is_imagenet else (0.5,) * 3,
+        "std": (0.229, 0.224, 0.225) if is_imagenet else (0.5,) * 3,
     }
 
 

@@ -29,6 +29,13 @@ def output_indices(
     return indices
 
 
+def class_names(model: nn.Module, indices: Mapping[Label, int]) -> dict[int, str]:
+    """Each output's name, where one is known. The model's own may repeat, and then number no labels."""
+    own = getattr(getattr(model, "config", None), "id2label", None) or dict(enumerate(_timm_names(model)))
+    named = [*own.items(), *((index, name) for name, index in indices.items() if isinstance(name, str))]
+    return {int(index): str(name) for index, name in named if name not in (f"LABEL_{index}", str(index))}
+
+
 def as_indices(examples: Examples, indices: Mapping[Label, int]) -> tuple[list[int] | None, bool]:
     """The labels as integers, and whether those are indices of the model's outputs."""
     if examples.labels is None:
@@ -94,6 +101,7 @@ def _stated(model: nn.Module, places: Sequence[str]) -> Iterator[dict[str, int]]
     for place in places:
         with suppress(OSError, ValueError):
             configs.append(json.loads(Path(place, "config.json").read_bytes()))
+    yield {str(name): index for index, name in enumerate(_timm_names(model))}
     placeholders = []
     for config in configs:
         id2label, label2id = (
@@ -108,6 +116,11 @@ def _stated(model: nn.Module, places: Sequence[str]) -> Iterator[dict[str, int]]
             else:
                 placeholders.append(names)
     yield from placeholders
+
+
+def _timm_names(model: nn.Module) -> Sequence[str]:
+    config = getattr(model, "pretrained_cfg", None)
+    return (config.get("label_names") if isinstance(config, Mapping) else None) or ()
 
 
 def _class_map(file: Path, args: Mapping[str, Any]) -> dict[str, int]:

@@ -6,7 +6,7 @@ from torch import nn
 
 from neural_coherence._errors import CoherenceError
 from neural_coherence._export.mean import mean_of
-from neural_coherence._export.picked import PickedCheckpoints
+from neural_coherence._export.reading import find, reopened, states_of
 from neural_coherence._export.writing import write_checkpoint
 from neural_coherence._files import check_writable
 from neural_coherence._rules.checkpoints.selection import Selection
@@ -43,7 +43,8 @@ def average(
         raise CoherenceError(f"top must be at least 1, not {top}.")
     check_writable(out := Path(out).expanduser(), replace=False)
     indices = choice.to_average if top is None else choice.ranking[:top]
-    picked = PickedCheckpoints(choice.run, indices, model, trust_pickle)
-    state, steps = mean_of(picked.states(), picked.model, strict=top is not None)
-    write_checkpoint(picked.saved, state, picked.checkpoints[0], picked.model, out)
+    saved = reopened(choice.run, indices, trust_pickle)
+    network = saved.model(model).model
+    state, steps = mean_of(states_of(saved, network, choice.run, indices), network, strict=top is not None)
+    write_checkpoint(saved, state, find(saved, choice.run.paths[indices[0]]), network, out)
     return steps

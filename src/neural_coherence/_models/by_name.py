@@ -12,6 +12,7 @@ from torch import nn
 from neural_coherence._errors import CoherenceError, require
 from neural_coherence._models.scripts import imported
 
+_RECIPE = ("input_size", "mean", "std", "crop_pct", "crop_mode", "interpolation")
 HOW_TO_NAME = "Pass --model timm:NAME, --model torchvision:NAME or --model FILE.py:factory."
 
 # timm's arguments that make it load a file, which may be a pickle. The run supplies all weights.
@@ -42,6 +43,25 @@ def from_spec(spec: str, shapes: Shapes, /, **timm_options: Any) -> BuiltModel:
     if file.endswith(".py") and factory:
         return _from_file(Path(file).expanduser(), factory)
     raise CoherenceError(f"{spec!r} does not name a model. {HOW_TO_NAME}")
+
+
+def from_timm_config(config: Mapping[str, Any], shapes: Shapes) -> BuiltModel:
+    """From the config.json that timm saves beside a published model."""
+    name = str(config.get("architecture")).rpartition(":")[2]  # a name, and never a place to load from
+    built = _from_timm(
+        name, shapes, {"global_pool": config.get("global_pool"), **config.get("model_args", {})}
+    )
+    recipe = {key: value for key, value in config["pretrained_cfg"].items() if key in _RECIPE}
+    names = config.get("label_names")
+    infer = require("timm.data", "timm")
+    if not names and (
+        subset := infer.infer_imagenet_subset(
+            config["pretrained_cfg"] | {"num_classes": config.get("num_classes")}
+        )
+    ):
+        names = [text.partition(",")[0] for text in infer.ImageNetInfo(subset).label_descriptions()]
+    vars(built.model)["pretrained_cfg"].update(recipe, label_names=names)
+    return built
 
 
 def _from_timm(name: str, shapes: Shapes, options: dict[str, Any]) -> BuiltModel:

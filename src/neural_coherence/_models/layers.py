@@ -9,7 +9,7 @@ the model lets padding through.
 
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
@@ -43,6 +43,8 @@ class Layer:
 @dataclass(frozen=True)
 class LayerMap:
     layers: tuple[Layer, ...]  # in execution order
+    names: Mapping[nn.Module, str]  # of every module that can be watched
+    layouts: Mapping[Call, Layout]  # of all their calls that return something for each example
     head: Call | None  # the last linear layer: what enters it are the features
     head_sizes: Collection[int]  # of the last weights, one of which a classifier's number of outputs is
     largest: int  # the most values that one example takes in any layer
@@ -63,6 +65,7 @@ def find_layers(
     pair = watcher.shapes(batch(2))
     token_axes = _token_finder(watcher, batch(2), pair)
     found: dict[Call, Layer] = {}
+    layouts: dict[Call, Layout] = {}
     entered: list[tuple[int, dict[int, int]]] = []
     differing: list[Call] = []
     mask = real_tokens(three := batch(3))
@@ -72,12 +75,11 @@ def find_layers(
 
     def leave(call: Call, output: Tensor | None) -> None:
         (module, earlier), (found_before, inputs) = call, entered.pop()
-        if output is None or call not in pair or len(found) > found_before or isinstance(module, RESHAPES):
+        if output is None or call not in pair or (layout := _layout(pair[call], output)) is None:
             return
-        if inputs.get(_storage(output)) == output._version:  # its input, or a view of it, unchanged
-            return
-        if (layout := _layout(pair[call], output)) is not None:
-            layout = replace(layout, token_axes=token_axes(call, layout))
+        layouts[call] = layout = replace(layout, token_axes=token_axes(call, layout))
+        is_its_input = inputs.get(_storage(output)) == output._version  # or a view of it, unchanged
+        if not (is_its_input or len(found) > found_before or isinstance(module, RESHAPES)):
             name = watcher.names[module] + (f"#{earlier + 1}" if earlier else "")
             found[call] = Layer(name, call, layout, layout.flatten(output, 3, mask).shape[1])
             if not _copies_agree(layout, output):
@@ -91,6 +93,8 @@ def find_layers(
         )
     return LayerMap(
         layers=_chosen(list(found.values()), include, exclude),
+        names=watcher.names,
+        layouts=layouts,
         head=next((call for call in reversed(found) if hasattr(call[0], "out_features")), None),
         head_sizes=_head_sizes(caller.model, [module for module, _ in found]),
         largest=max(pair[call].numel() for call in found) // 2,
@@ -265,16 +269,21 @@ def _storage(tensor: Tensor) -> int:
     return int(tensor.untyped_storage()._cdata)
 
 
-def _chosen(layers: list[Layer], include: Sequence[str], exclude: Sequence[str]) -> tuple[Layer, ...]:
-    def matches(layer: Layer, patterns: Sequence[str]) -> bool:
-        """A pattern names a layer, or any module that holds it."""
-        return any(fnmatchcase(layer.name, p) or fnmatchcase(layer.name, f"{p}[.#]*") for p in patterns)
+def is_chosen(name: str, include: Sequence[str], exclude: Sequence[str] = ()) -> bool:
+    """A pattern names a layer, or any module that holds it."""
 
+    def matches(patterns: Sequence[str]) -> bool:
+        return any(fnmatchcase(name, one) or fnmatchcase(name, f"{one}[.#]*") for one in patterns)
+
+    return matches(include or ["*"]) and not matches(exclude)
+
+
+def _chosen(layers: list[Layer], include: Sequence[str], exclude: Sequence[str]) -> tuple[Layer, ...]:
     known = first_of([layer.name for layer in layers], 8)
     for pattern in (*include, *exclude):
-        if not any(matches(layer, [pattern]) for layer in layers):
+        if not any(is_chosen(layer.name, [pattern]) for layer in layers):
             raise CoherenceError(f"No layer matches {pattern!r}. The layers are: {known}")
-    chosen = tuple(one for one in layers if matches(one, include or ["*"]) and not matches(one, exclude))
+    chosen = tuple(one for one in layers if is_chosen(one.name, include, exclude))
     if not chosen:
         raise CoherenceError(f"include and exclude leave no layer. The layers are: {known}")
     return chosen

@@ -40,6 +40,20 @@ class Layout:
             output = output.permute(self.order) if self.order else output
         return output.reshape(count, -1)
 
+    def positions(
+        self, output: Tensor, axis: int, count: int, mask: Tensor | None
+    ) -> tuple[Tensor, Tensor | None]:
+        """[example, position, channel] for the channels along `axis`, and weights that leave out padding."""
+        split = self.split(output, count)
+        channels = split.ndim - 1 if axis == -1 else axis + 1
+        values = split.movedim(channels, -1).reshape(count, -1, split.shape[channels])
+        if mask is None or not (axes := [one for one in self.token_axes if one != channels]):
+            return values, None
+        shape = [count, *(size if one == axes[0] else 1 for one, size in enumerate(split.shape) if one)]
+        real = _stretched(mask, split.shape[axes[0]]).view(shape).expand_as(split).select(channels, 0)
+        real = real.reshape(count, -1)
+        return values, real / real.sum(1, keepdim=True)
+
 
 def first_tensor(output: object) -> Tensor | None:
     """A module's result proper: by convention the first item of a tuple or a `ModelOutput`."""
@@ -54,11 +68,17 @@ def first_tensor(output: object) -> Tensor | None:
     return None
 
 
+def _stretched(mask: Tensor, length: int) -> Tensor:
+    """For a model that has resampled the sequence."""
+    if length == mask.shape[1]:
+        return mask
+    return mask[:, torch.arange(length, device=mask.device) * mask.shape[1] // length]
+
+
 def _mean_of_real_tokens(values: Tensor, axis: int, mask: Tensor) -> Tensor:
     values = (values if values.element_size() >= 4 else values.float()).movedim(axis, 1)
     count, length = values.shape[:2]
-    if length != mask.shape[1]:  # the model has resampled the sequence
-        mask = mask[:, torch.arange(length, device=mask.device) * mask.shape[1] // length]
+    mask = _stretched(mask, length)
     weights = (mask / mask.sum(1, keepdim=True)).to(values)
     # With `out`, the autocast that the model runs under does not round the mean.
     mean = torch.bmm(weights[:, None], values.reshape(count, length, -1), out=values.new_empty(0))

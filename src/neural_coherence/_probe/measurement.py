@@ -22,7 +22,7 @@ from neural_coherence._probe.moments import Moments
 from neural_coherence._probe.probe import Probe
 from neural_coherence._probe.reducer import Reducer
 from neural_coherence._probe.setup_check import CHECKED_COUNTS, Predictions
-from neural_coherence._results.entries import Arrays, ExampleInfo, Header
+from neural_coherence._results.entries import ONE_VALUE, Arrays, ExampleInfo, Header
 from neural_coherence._results.notes import Kind, Note
 from neural_coherence._results.stamps import digest
 from neural_coherence._results.store import VERSION
@@ -31,6 +31,7 @@ from neural_coherence._rules.rule import Head, Rule
 from neural_coherence._settings import Precision, ProbeSettings
 
 KEPT_EXAMPLES = 512  # of a larger target, a sample of this many has its outputs and features kept
+COMPARED_SOURCE, FEWEST_COMPARED = 256, 32  # source examples against which a target is tested for a shift
 
 
 class Measurement:
@@ -64,7 +65,7 @@ class Measurement:
         self.indices = output_indices(self.model, self.source, self.probe.width, built.config_places)
         self.kept = {name: np.array(spread(len(one), KEPT_EXAMPLES)) for name, one in self.targets.items()}
         self._reducer = Reducer([layer.width for layer in self.probe.layer_map.layers])
-        self._reads_source = True
+        self._reads_source, self._diagnoses = True, settings.diagnose
 
     @property
     def layers(self) -> tuple[str, ...]:
@@ -74,6 +75,16 @@ class Measurement:
     @property
     def has_labelled_source(self) -> bool:
         return as_indices(self.source, self.indices)[1]
+
+    @cached_property
+    def compared_source(self) -> Examples:
+        """Enough to tell a shift from chance. In random order, since that test splits them in two."""
+        source = self.sets.read_source(COMPARED_SOURCE).distinct(SOURCE)
+        return source.at(np.random.default_rng(0).permutation(len(source)).tolist())
+
+    @property
+    def can_compare(self) -> bool:
+        return self.source.total >= FEWEST_COMPARED and len(self.compared_source) >= FEWEST_COMPARED
 
     def tune(self, precision: Precision) -> Precision:
         return self.probe.tune([self.source, *self.targets.values()], precision)
@@ -87,6 +98,7 @@ class Measurement:
         twin = copy.copy(self)
         twin._scored = self._scored if with_accuracy else None
         del twin.sets
+        vars(twin).pop("compared_source", None)
         return twin
 
     def read(self, with_accuracy: bool) -> Arrays:
@@ -107,7 +119,7 @@ class Measurement:
         ):  # a training needs that memory, and there it is cheap to get again
             self._reducer = Reducer(self._reducer.widths.tolist())
         arrays = {f"{key}/{name}": array for key, some in found.items() for name, array in some.items()}
-        if with_accuracy and self._scored and (predictions := self._predict(self._scored)):
+        if with_accuracy and self._scored and (predictions := self.predict(self._scored)):
             arrays[ACCURACY] = np.array(predictions.accuracy)
         return arrays
 
@@ -115,35 +127,36 @@ class Measurement:
         """On ever more labelled source examples, which are read only when they are asked for."""
         for count in CHECKED_COUNTS:
             examples = self.sets.read_source(count)
-            yield from filter(None, [self._predict(examples)])
+            yield from filter(None, [self.predict(examples)])
             if examples.total <= count:
                 return
 
+    @property
+    def notes(self) -> tuple[Note, ...]:
+        """What was assumed of the model and the examples."""
+        notes = [Note(Kind.MODEL, self._description)] * bool(self._description)
+        notes += [note for one in self._roles.values() for note in one.notes]
+        notes += [note for role, one in self._roles.items() for note in label_notes(one, self.indices, role)]
+        rounded = Note(Kind.PRECISION, "Measured in bfloat16. Set precision to float32 to turn that off.")
+        return tuple(dict.fromkeys(notes + [rounded] * self.probe.caller.autocast))
+
     def header(self) -> Header:
         """What is common to every reading."""
-        roles = {SOURCE: self.source} | {role_of(name): one for name, one in self.targets.items()}
-        notes = [Note(Kind.MODEL, self._description)] * bool(self._description)
-        notes += [note for one in roles.values() for note in one.notes]
-        notes += [note for role, one in roles.items() for note in label_notes(one, self.indices, role)]
+        roles, notes, caller = self._roles, list(self.notes), self.probe.caller
         if self._reads_source and self.source.total > len(self.source):
-            notes.append(
-                Note(
-                    Kind.SOURCE_SAMPLE,
-                    f"Source moments: {len(self.source)} of its {self.source.total:,} examples.",
-                )
-            )
-        if (caller := self.probe.caller).autocast:
-            notes.append(
-                Note(Kind.PRECISION, "Measured in bfloat16. Set precision to float32 to turn that off.")
-            )
+            sample = f"Source moments: {len(self.source)} of its {self.source.total:,} examples."
+            notes.append(Note(Kind.SOURCE_SAMPLE, sample))
+        if self._diagnoses and not self.can_compare:
+            notes.append(Note(Kind.NOT_DIAGNOSED, too_few_to_compare(len(self.compared_source))))
+        other = ONE_VALUE if self.probe.returns_one_value else Header.task
         source, *targets = (ExampleInfo(len(one), *as_indices(one, self.indices)) for one in roles.values())
         return Header(
             layers=self.layers,
             source=source,
             targets=dict(zip(self.targets, targets, strict=True)),
             precision=str(torch.bfloat16 if caller.autocast else caller.dtype).split(".")[1],
-            notes=tuple(dict.fromkeys(notes)),
-            task=self.probe.task.name if self.probe.task else Header.task,
+            notes=tuple(notes),
+            task=self.probe.task.name if self.probe.task else other,
         )
 
     def fingerprint(self, with_accuracy: bool) -> str:
@@ -156,18 +169,31 @@ class Measurement:
             (self.layers, self._groups, self._reads_source and self.source.digest),
             (self.probe.caller.channels_last, self.probe.caller.autocast),
             {name: examples.digest for name, examples in self.targets.items()},
+            self._diagnoses and self.can_compare and self.compared_source.digest,
             scored and (scored.digest, as_indices(scored, self.indices)),
         )
+
+    @property
+    def _roles(self) -> dict[str, Examples]:
+        return {SOURCE: self.source} | {role_of(name): one for name, one in self.targets.items()}
 
     @cached_property
     def _scored(self) -> Examples | None:
         """The labelled source examples. Read only when a score is missing, since they are many."""
         return self.sets.read_source() if self.has_labelled_source else None
 
-    def _predict(self, examples: Examples) -> Predictions | None:
+    def predict(self, examples: Examples) -> Predictions | None:
+        """None unless their labels are the model's classes."""
         labels, are_outputs = as_indices(examples, self.indices)
         if not (self.probe.task and are_outputs):
             return None
         with self.probe.caller.evaluating():
             predicted = self.probe.run(examples, SOURCE, Answers(self.probe.task))["predicted"]
         return Predictions(predicted, np.array(labels))
+
+
+def too_few_to_compare(count: int) -> str:
+    return (
+        f"Telling a shift from chance takes {FEWEST_COMPARED} source examples, and there are {count}. "
+        f"Pass {COMPARED_SOURCE} or more if you can."
+    )

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -14,7 +15,8 @@ from neural_coherence._examples.frozen import Examples
 from neural_coherence._models.acceleration import with_channels_last, with_precision
 from neural_coherence._models.batching import suitable_batch_size
 from neural_coherence._models.calling import Caller, unwrapped, usual_forward
-from neural_coherence._models.layers import PROBED, Call, find_layers
+from neural_coherence._models.layers import PROBED, Call, find_layers, is_chosen
+from neural_coherence._models.layout import first_tensor
 from neural_coherence._probe.collectors import Collector
 from neural_coherence._results.entries import Arrays
 from neural_coherence._settings import Precision, ProbeSettings
@@ -32,7 +34,9 @@ class Probe:
                 self.caller = with_channels_last(self.caller, examples.batch([0, 1]))
             # Before any rounding, which would hide whether padding reaches the real tokens.
             self.layer_map, returned = find_layers(self.caller, examples, settings.include, settings.exclude)
+        self.includes = partial(is_chosen, include=settings.include, exclude=settings.exclude)
         self.task, self.width = task_of(returned, PROBED, self.layer_map.head_sizes)
+        self.returns_one_value = (output := first_tensor(returned)) is not None and output.numel() == PROBED
         self.fixed_batch_size = 1 if self.layer_map.unbatchable else settings.batch_size
         self.batch_size = self.fixed_batch_size or 1
         self.halves_batches = True  # when the device runs out of memory
@@ -49,7 +53,7 @@ class Probe:
         """What the collectors make of one pass. Call it inside `caller.evaluating()`."""
         while True:
             try:
-                return self._run(examples, role, collectors)
+                return self._run(examples, role, collectors, self.batch_size)
             except torch.OutOfMemoryError as error:
                 if not self.halves_batches:
                     raise
@@ -57,10 +61,14 @@ class Probe:
                     raise CoherenceError("The device has no memory for even one example.") from error
                 self.batch_size //= 2
 
-    def _run(self, examples: Examples, role: str, collectors: Sequence[Collector]) -> Arrays:
+    def run_together(self, examples: Examples, role: str, *collectors: Collector) -> Arrays:
+        """As `run`, in one batch."""
+        return self._run(examples, role, collectors, len(examples))
+
+    def _run(self, examples: Examples, role: str, collectors: Sequence[Collector], size: int) -> Arrays:
         watchers: dict[Call, list[Collector]] = {}
         for collector in collectors:
-            collector.start(len(examples), min(self.batch_size, len(examples)), role)
+            collector.start(len(examples), min(size, len(examples)), role)
             for call in collector.calls:
                 watchers.setdefault(call, []).append(collector)
         calls: dict[nn.Module, int] = {}
@@ -73,8 +81,8 @@ class Probe:
         with ExitStack() as hooks:
             for module in {module for module, _ in watchers}:
                 hooks.enter_context(module.register_forward_hook(hook))
-            for start in range(0, len(examples), self.batch_size):
-                rows = range(start, min(start + self.batch_size, len(examples)))
+            for start in range(0, len(examples), size):
+                rows = range(start, min(start + size, len(examples)))
                 batch = self.caller.place(examples.batch(rows))
                 calls.clear()
                 for collector in collectors:

@@ -39,6 +39,7 @@ class Section:
     lead: str
     parts: Sequence[Plot | Missing] = ()
     table: Sequence[Sequence[str]] = ()  # the first row names the columns
+    is_open: bool = False  # otherwise it is folded away
 
 
 @dataclass(frozen=True)

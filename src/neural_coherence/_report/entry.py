@@ -6,6 +6,7 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from neural_coherence._errors import CoherenceError
+from neural_coherence._export.shipment import Shipment
 from neural_coherence._files import write_whole
 from neural_coherence._report import destination, page
 from neural_coherence._report.canvas import styled
@@ -14,6 +15,8 @@ from neural_coherence._report.content import Chapter, Plot
 from neural_coherence._report.datasets.chapter import dataset_chapter
 from neural_coherence._report.gallery import galleries
 from neural_coherence._report.picks import Pick, Result, picks_of
+from neural_coherence._report.shift import diagnosis_chapter, shipment_chapter
+from neural_coherence._results.diagnosis import Diagnosis
 from neural_coherence._rules.checkpoints.selection import Selection
 from neural_coherence._rules.rule import Head
 from neural_coherence._settings import AnyPath
@@ -29,10 +32,11 @@ def report(
     examples: object = None,
     **preparing: Any,
 ) -> Path:
-    """Write one offline HTML page that says what to pick and why, and return its path.
+    """Write one offline HTML page that explains an answer, and return its path.
 
     Args:
-        result: `Trajectories`, a `Selection`, a `DatasetSelection`, or a dict of picks by target.
+        result: A `Shipment`, a `Diagnosis`, a `Selection` or a `DatasetSelection`; a dict of one of these
+            by target; or `Trajectories`.
         path: It must end in .html. Only an earlier report is replaced, once the new one is whole.
         method: The rule, for `Trajectories`; so is `head`. See `select_checkpoint`.
         target: One of several targets. By default the page covers them all.
@@ -79,4 +83,8 @@ def figures(
 
 
 def _chapter(name: str, pick: Pick) -> Chapter:
+    if isinstance(pick, Shipment):
+        return shipment_chapter(name, pick)
+    if isinstance(pick, Diagnosis):
+        return diagnosis_chapter(name, pick)
     return checkpoint_chapter(name, pick) if isinstance(pick, Selection) else dataset_chapter(name, pick)

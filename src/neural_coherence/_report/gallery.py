@@ -1,11 +1,14 @@
 """The target examples, on request."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from neural_coherence._errors import CoherenceError
+from neural_coherence._export.shipment import Shipment
 from neural_coherence._report.picks import Pick
+from neural_coherence._results.diagnosis import Diagnosis
 from neural_coherence._rules.checkpoints.selection import Selection
+from neural_coherence._rules.choice import Choice
 
 if TYPE_CHECKING:
     from neural_coherence._report.preview import Gallery
@@ -29,12 +32,36 @@ def galleries(
         examples = dict.fromkeys(picks, examples)
     previewer = Previewer({"checkpoints": _checkpoints(next(iter(picks.values()))), **options})
     return {
-        name: previewer.gallery(examples[name], name, one.examples.count, one.notes)
+        name: previewer.gallery(examples[name], name, _count(one), one.notes, _classes(one))
         for name, one in picks.items()
     }
 
 
+def _count(pick: Pick) -> int | None:
+    """Of all the examples that were given, where the answer knows it."""
+    return (
+        pick.examples.count
+        if isinstance(pick, Choice)
+        else pick.count
+        if isinstance(pick, Shipment)
+        else None
+    )
+
+
+def _classes(pick: Pick) -> Sequence[str]:
+    """What the model made of each example that was diagnosed."""
+    if isinstance(pick, Shipment) and pick.alignment:
+        pairs = zip(pick.alignment.diagnosis.predicted, pick.alignment.predicted, strict=True)
+        return [old if old == new else f"{old} → {new}" for old, new in pairs]
+    found = pick.diagnosis if isinstance(pick, Selection) else pick
+    return found.predicted if isinstance(found, Diagnosis) else ()
+
+
 def _checkpoints(pick: Pick) -> str | list[str] | None:
+    if isinstance(pick, Shipment):
+        return [str(pick.path)]
+    if isinstance(pick, Diagnosis):
+        return [pick.checkpoint] if pick.checkpoint else None
     if isinstance(pick, Selection):
         return pick.run.header.origin.hub or ([pick.path] if pick.path else None)
     return None

@@ -1,14 +1,17 @@
-"""From what the user passed to the picks to explain."""
+"""From what the user passed to the answers to explain."""
 
 from collections.abc import Mapping
 
 from neural_coherence._errors import CoherenceError
-from neural_coherence._results.trajectories import Trajectories
+from neural_coherence._export.shipment import Shipment
+from neural_coherence._results.diagnosis import Diagnosis
+from neural_coherence._results.trajectories import TARGET, Trajectories
 from neural_coherence._rules.checkpoints.selection import Selection, select_checkpoint
+from neural_coherence._rules.choice import Choice
 from neural_coherence._rules.datasets.selection import DatasetSelection
 from neural_coherence._rules.rule import Head
 
-Pick = Selection | DatasetSelection
+Pick = Selection | DatasetSelection | Diagnosis | Shipment
 Result = Trajectories | Pick | Mapping[str, Pick]
 
 
@@ -29,12 +32,12 @@ def picks_of(result: Result, method: str | None, target: str | None, head: Head 
 
 def _by_name(result: object) -> dict[str, Pick]:
     if isinstance(result, Pick):
-        return {result.target: result}
+        return {result.target if isinstance(result, Choice) else TARGET: result}
     if isinstance(result, Mapping):
-        if {type(pick) for pick in result.values()} not in ({Selection}, {DatasetSelection}):
+        if len(kinds := {type(pick) for pick in result.values()}) != 1 or not issubclass(kinds.pop(), Pick):
             raise CoherenceError("A dict must hold picks of one kind, each under its target's name.")
         return {str(name): pick for name, pick in result.items()}
     raise CoherenceError(
-        "A report explains the result of nc.measure, nc.load, nc.select_checkpoint or nc.select_dataset, "
-        f"not a {type(result).__name__}."
+        "A report explains the result of nc.ship, nc.diagnose, nc.measure, nc.load, nc.select_checkpoint or "
+        f"nc.select_dataset, not a {type(result).__name__}."
     )

@@ -32,6 +32,7 @@ SLACK = 0.02  # beyond black and white, which resampling may overshoot by
 @dataclass(frozen=True)
 class Gallery:
     items: dict[int, Image.Image | str]  # by the example's position, from 1
+    classes: dict[int, str]  # likewise, where they are known
     captions: Sequence[str]
     warnings: Sequence[str]
 
@@ -55,10 +56,16 @@ class Previewer:
         probing = replace(probing, preprocess=probing.preprocess or built.preprocess)
         self._preprocessing = Preprocessing.of(built.model, built.config_places, probing)
 
-    def gallery(self, given: object, name: str, count: int | None, notes: Collection[Note]) -> Gallery:
-        """`count` and `notes` are the measurement's, to tell whether the model saw these as they are here."""
+    def gallery(
+        self, given: object, name: str, count: int | None, notes: Collection[Note], classes: Sequence[str]
+    ) -> Gallery:
+        """`count` and `notes` are the measurement's, to tell whether the model saw these as they are here.
+
+        `classes` were predicted for a sample of that many, which is then the one to show.
+        """
         role, has_repeats = role_of(name), any(note.kind == Kind.DUPLICATES for note in notes)
-        limit, prepared = MAX_TARGET if has_repeats else SHOWN, prepared_note(role) in notes
+        sampled = len(classes) or SHOWN
+        limit, prepared = MAX_TARGET if has_repeats else sampled, prepared_note(role) in notes
         read = partial(read_examples, given, self._preprocessing, role=role, limit=limit, prepared=prepared)
         examples = read()
         if not self._preprocessing.pixel_scale.fix() and not isinstance(given, Iterator):
@@ -66,7 +73,8 @@ class Previewer:
         if has_repeats:
             examples = examples.distinct(role)
         used = len(examples) if has_repeats else min(examples.total, MAX_TARGET)
-        examples = examples.sample(SHOWN)
+        rows = spread(min(examples.total, sampled), SHOWN)
+        examples = examples.sample(sampled).at(rows)
         inputs = [_main_input(examples.batch([row])) for row in range(len(examples))]
         items: Sequence[Image.Image | str]
         if all(map(_is_image, inputs)):
@@ -75,7 +83,7 @@ class Previewer:
             items, caption = self._texts(inputs)
         else:
             items, caption = [_numbers(one) for one in inputs], "The values that the model was given."
-        positions = spread(examples.total, SHOWN)
+        positions = [spread(examples.total, sampled)[row] + 1 for row in rows]
         warnings = [
             f"These were prepared in another way than the measured ones. Here: “{note}” "
             "Pass the model and the preprocessing that the measurement had."
@@ -84,9 +92,15 @@ class Previewer:
         ]
         if count is not None and used != count:
             warnings.append(f"These are {examples.total:,} examples, but the pick rests on {count:,}.")
-        sample = [f"These are {SHOWN} of {examples.total:,}."] * (examples.total > SHOWN)
-        numbered = {position + 1: items[row] for row, position in enumerate(positions)}
-        return Gallery(numbered, [caption, *sample], warnings)
+        sample = [f"These are {len(rows)} of {examples.total:,}."] * (examples.total > len(rows))
+        is_the_sample = len(classes) <= examples.total <= MAX_TARGET and count in (None, used)
+        named = (
+            dict(zip(positions, (classes[row] for row in rows), strict=True))
+            if classes and is_the_sample
+            else {}
+        )
+        sample += ["Each has its predicted class."] * bool(named)
+        return Gallery(dict(zip(positions, items, strict=True)), named, [caption, *sample], warnings)
 
     def _pictures(self, images: Tensor) -> tuple[list[Image.Image], str]:
         shape = f"At {images.shape[2]} x {images.shape[3]} pixels"

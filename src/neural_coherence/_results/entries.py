@@ -8,6 +8,7 @@ import numpy as np
 from neural_coherence._results.notes import Note
 
 Arrays = dict[str, np.ndarray]
+ONE_VALUE = "one value"  # the task of a model that may be a regressor as well as a binary classifier
 
 
 @dataclass(frozen=True)

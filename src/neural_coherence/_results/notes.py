@@ -16,6 +16,10 @@ class Kind(StrEnum):
     PREPROCESSING = auto()
     LABELS = auto()
     SOURCE_SAMPLE = auto()
+    NOT_ALIGNED = auto()
+    NOT_AVERAGED = auto()
+    NOT_DIAGNOSED = auto()
+    FORMAT = auto()
     OTHER = auto()
     # Reasons for doubt:
     WEAK = auto()

@@ -114,6 +114,11 @@ class Store:
                 database.execute("INSERT INTO checkpoints VALUES (?, ?, ?)", (position, *listed))
         self._written = len(entries)
 
+    def amend(self, key: str, arrays: Arrays) -> None:
+        """Add to a stored reading."""
+        with _explained(self._path, "write"), self._database as database:
+            self._keep(Entry(0, None, None, _reading(database, key) | arrays, key))
+
     def _keep(self, entry: Entry) -> str:
         blob = packed(entry.arrays)
         checksum = xxhash.xxh3_128_hexdigest(blob)
@@ -146,6 +151,10 @@ class Cache(Store):
                 super().write(header, entries, known)
         except StoreError:
             self._is_writable = False
+
+    def amend(self, key: str, arrays: Arrays) -> None:
+        with suppress(StoreError):
+            super().amend(key, arrays)
 
     def discard(self) -> None:
         self.close()

@@ -4,7 +4,7 @@ import itertools
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from xxhash import xxh3_64_hexdigest
 from neural_coherence._display.table import Table
 from neural_coherence._display.text import as_html, one_line
 from neural_coherence._errors import CoherenceError
+from neural_coherence._results.diagnosis import DIAGNOSIS, Diagnosis, as_arrays, diagnoses_in
 from neural_coherence._results.domain import MOMENTS, RECORDED, Domain
 from neural_coherence._results.entries import Arrays, Entry, ExampleInfo, Header
 from neural_coherence._results.stamps import has_changed
@@ -44,6 +45,7 @@ class Trajectories:
     header: Header
     digests: tuple[str | None, ...]  # of the weights that a sweep read
     stamps: tuple[str | None, ...]  # of their files
+    diagnoses: Mapping[int, Mapping[str, Diagnosis]] = field(default_factory=dict)  # by step, then by target
 
     @property
     def layers(self) -> tuple[str, ...]:
@@ -68,6 +70,12 @@ class Trajectories:
     def target(self) -> np.ndarray:
         """[checkpoint, layer, 4]"""
         return self.target_domain.moments
+
+    @property
+    def diagnosis(self) -> Diagnosis | None:
+        """Of the target, at source validation's pick. None where the inputs allowed none."""
+        _ = self.target_domain
+        return self.diagnoses.get(int(self.steps[self.source_best]), {}).get(self.targets[0])
 
     @property
     def has_source(self) -> bool:
@@ -165,7 +173,8 @@ class Trajectories:
 
     def subset(self, examples: Sequence[int]) -> "Trajectories":
         """The run as if only these target examples had been measured. See `Domain.subsets`."""
-        return replace(self, target_domains={self.targets[0]: self.target_domain.subset(examples)})
+        subset = self.target_domain.subset(examples)
+        return replace(self, target_domains={self.targets[0]: subset}, diagnoses={})
 
     def until(self, index: int) -> "Trajectories":
         """The run as it stood when the checkpoint at `index` was its last."""
@@ -190,6 +199,7 @@ class Trajectories:
         for index, (step, digest) in enumerate(zip(self.steps.tolist(), self.digests, strict=True)):
             arrays = shared | {name: column[index] for name, column in columns.items() if column is not None}
             arrays |= {WEIGHTS: np.frombuffer(bytes.fromhex(digest), np.uint8)} if digest else {}
+            arrays |= as_arrays({k: v for k, v in self.diagnoses.get(step, {}).items() if k in self.targets})
             score = None if self.source_score is None else float(self.source_score[index])
             entries.append(Entry(step, self.paths[index], score, arrays, stamp=self.stamps[index]))
         known = {_identity(entry.arrays) for entry in entries}
@@ -207,9 +217,13 @@ class Trajectories:
             most = len(entries := list(entries))
         listed: list[Entry] = []
         columns: Arrays = {}
+        diagnoses = {}
         for entry in entries:
+            if found := diagnoses_in(entry.arrays):
+                diagnoses[entry.step] = found
             if not listed:
-                columns = {k: np.empty((most, *one.shape), one.dtype) for k, one in entry.arrays.items()}
+                numbers = {name: one for name, one in entry.arrays.items() if not name.startswith(DIAGNOSIS)}
+                columns = {name: np.empty((most, *one.shape), one.dtype) for name, one in numbers.items()}
             columns = {name: column for name, column in columns.items() if name in entry.arrays}
             for name, column in columns.items():
                 column[len(listed)] = entry.arrays[name]
@@ -229,6 +243,7 @@ class Trajectories:
             header=header,
             digests=tuple(digests) or (None,) * len(listed),
             stamps=tuple(entry.stamp for entry in listed),
+            diagnoses=diagnoses,
         )
 
     @classmethod

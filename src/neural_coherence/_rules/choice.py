@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from neural_coherence._display.text import Facts, as_html, as_text
+from neural_coherence._display.text import Facts, Printable
 from neural_coherence._results.domain import Domain
 from neural_coherence._results.notes import Kind, Note
 from neural_coherence._results.trajectories import TARGET
@@ -31,7 +31,7 @@ class Candidate:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Choice(ABC):
+class Choice(Printable, ABC):
     """A verdict on some candidates. Print it for the reasons."""
 
     method: str
@@ -82,11 +82,13 @@ class Choice(ABC):
         lists = {"warnings": list(map(str, self.warnings)), "notes": list(map(str, self.notes))}
         return {"method": self.method, "target": self.target, "stability": self.stability, **lists}
 
-    def __str__(self) -> str:
-        return as_text(self._facts())
-
-    def _repr_html_(self) -> str:
-        return as_html(self._facts())
+    def facts(self) -> Facts:
+        return [
+            ("Target", self.target * (self.target != TARGET)),
+            *self._details(),
+            *(("Note", note) for note in self.notes),
+            *(("Warning", warning) for warning in self.warnings),
+        ]
 
     @property
     def _groups(self) -> int:
@@ -125,14 +127,6 @@ class Choice(ABC):
                 Kind.WEAK,
                 "The evidence is weak: with fewer than 3 target examples the pick cannot be cross-checked.",
             )
-
-    def _facts(self) -> Facts:
-        return [
-            ("Target", self.target * (self.target != TARGET)),
-            *self._details(),
-            *(("Note", note) for note in self.notes),
-            *(("Warning", warning) for warning in self.warnings),
-        ]
 
 
 def halves_of(count: int) -> list[Sequence[int]]:

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,14 +19,24 @@ from neural_coherence._examples.sets import named_targets
 from neural_coherence._models.acceleration import has_fast_bfloat16
 from neural_coherence._models.placement import borrowed
 from neural_coherence._probe.measurement import Measurement
+from neural_coherence._results.diagnosis import as_arrays
 from neural_coherence._results.entries import Entry, Header, Origin
+from neural_coherence._results.notes import Kind, Note
 from neural_coherence._results.stamps import stamp_of
 from neural_coherence._results.store import Store
 from neural_coherence._results.trajectories import WEIGHTS, Trajectories
 from neural_coherence._rules.checkpoints import RULES
 from neural_coherence._rules.rule import Head, rule_named
-from neural_coherence._settings import AnyPath, Precision, ProbeSettings, RunSettings, WeightsChoice
-from neural_coherence._sweep.reader import CheckpointReader, Reading, check_saved_run
+from neural_coherence._settings import (
+    AnyPath,
+    Precision,
+    ProbeSettings,
+    RunSettings,
+    WeightsChoice,
+    settings_of,
+)
+from neural_coherence._shift.diagnosing import diagnose_measured
+from neural_coherence._sweep.reader import CheckpointReader, Reading, check_saved_run, load_checkpoint
 from neural_coherence._sweep.remote import on_cluster
 from neural_coherence._sweep.reuse import reusable
 
@@ -83,16 +93,9 @@ def measure(
         >>> run = nc.measure(model, "runs/exp1", source="data/val", target=five_images)
     """
     targets = named_targets(target, options.pop("targets", None))
-    probing = ProbeSettings.of(options | {"precision": precision})
-    reading = RunSettings(
-        metric=metric,
-        scores=source_score,
-        higher_is_better=higher_is_better,
-        weights=weights,
-        trust_pickle=trust_pickle,
-        device=None if device is None else str(device),
-        ray=ray,
-    )
+    scoring = {"source_score": source_score, "higher_is_better": higher_is_better, "metric": metric}
+    running = {"device": device, "precision": precision, "ray": ray, "trust_pickle": trust_pickle}
+    reading, probing = settings_of(options | scoring | running | {"weights": weights})
     sweep = Sweep(open_run(checkpoints, reading), model, source, targets, reading, probing)
     return sweep.measure(None if store is None else Store(Path(store)), only_for, head, progress)
 
@@ -111,6 +114,8 @@ class Sweep:
     @contextmanager
     def prepared(self) -> Iterator[Measurement]:
         """With the model in place. The user's gets its weights back afterwards."""
+        if self.reading.ray:
+            check_cluster_options(self.reading.ray, self.reading.device)
         is_users, built = isinstance(self.model, nn.Module), self.saved.model(self.model)
         # With Ray, `device` is the workers', and here the model runs only to show its layers.
         device = (None if is_users else "cpu") if self.reading.ray else self.reading.device
@@ -121,8 +126,6 @@ class Sweep:
         self, store: Store | None, only_for: str | None, head: Head, progress: Progress | None
     ) -> Trajectories:
         rule_named(only_for or "auto", RULES, head)
-        if self.reading.ray:
-            check_cluster_options(self.reading.ray, self.reading.device)
         if message := shortage(len(self.saved.checkpoints), self.saved, list(map(str, self.saved.skipped))):
             raise CoherenceError(message)
         with self.prepared() as measurement:
@@ -159,7 +162,8 @@ class Sweep:
             readings = stack.enter_context(closing(read(saved.checkpoints, known)))
             entries = gathered.entries(readings, progress or (lambda done, total: None))
             run = Trajectories.from_entries(gathered.header, entries, len(saved.checkpoints))
-        return replace(run, header=replace(run.header, left_out=gathered.header.left_out))
+            run = replace(run, header=replace(run.header, left_out=gathered.header.left_out))
+            return gathered.diagnosed(run, measurement) if self.probing.diagnose else run
 
 
 def header_of(saved: SavedRun, measurement: Measurement) -> Header:
@@ -191,6 +195,7 @@ class _Gathered:
     header: Header
     store: Store | None
     prefix: str
+    sources: dict[int, tuple[Checkpoint, str]] = field(default_factory=dict)  # with its key, by the step
 
     def entries(self, readings: Iterable[Reading | CheckpointError], progress: Progress) -> Iterator[Entry]:
         store, checkpoints = self.store, self.saved.checkpoints
@@ -216,12 +221,29 @@ class _Gathered:
                         )
                     listed[weights] = replace(entry, arrays={})
                     keys.add(key)
+                    self.sources[checkpoint.step] = checkpoint, key
                     yield entry
             progress(index + 1, len(checkpoints))
         if message := shortage(len(listed), self.saved, self.header.left_out):
             raise CoherenceError(message)
         if store:
             store.write(self.header, list(listed.values()), keys)
+
+    def diagnosed(self, run: Trajectories, measurement: Measurement) -> Trajectories:
+        """At source validation's pick, unless its stored reading has that already."""
+        step = int(run.steps[run.source_best])
+        if step in run.diagnoses or not measurement.can_compare:
+            return run
+        checkpoint, key = self.sources[step]
+        try:
+            load_checkpoint(self.saved, checkpoint, measurement)
+            found = diagnose_measured(measurement)
+        except CoherenceError as error:  # the pick stands without it
+            note = Note(Kind.NOT_DIAGNOSED, f"There is no test for a shift. {error}")
+            return replace(run, header=replace(run.header, notes=(*run.header.notes, note)))
+        if self.store:
+            self.store.amend(key, as_arrays(found))
+        return replace(run, diagnoses={**run.diagnoses, step: found})
 
     def _leave_out(self, checkpoint: Checkpoint, reason: object) -> None:
         self.header = replace(self.header, left_out=(*self.header.left_out, f"{checkpoint.path}: {reason}"))

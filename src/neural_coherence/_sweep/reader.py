@@ -92,16 +92,17 @@ class CheckpointReader:
         return key, content
 
 
+def load_checkpoint(saved: SavedRun, checkpoint: Checkpoint, measurement: Measurement) -> None:
+    load_weights(measurement.model, saved.read(checkpoint, measurement.model))
+
+
 def check_saved_run(saved: SavedRun, measurement: Measurement) -> None:
     """On the best checkpoint. With no scores, on the last and, in case that has diverged, on the middle."""
     all_of, faults = saved.checkpoints, []
-    scored = (one for one in all_of if one.score is not None)
-    best = sorted(scored, key=lambda one: one.score or 0, reverse=saved.higher_is_better)[:1]
-    for checkpoint in (
-        best or (all_of[-1], all_of[len(all_of) // 2]) if measurement.has_labelled_source else ()
-    ):
+    to_check = [saved.source_best] if saved.source_best else [all_of[-1], all_of[len(all_of) // 2]]
+    for checkpoint in dict.fromkeys(to_check) if measurement.has_labelled_source else ():
         try:
-            load_weights(measurement.model, saved.read(checkpoint, measurement.model))
+            load_checkpoint(saved, checkpoint, measurement)
             logged = checkpoint.score if is_accuracy(saved.metric or "") else None
             check_setup(measurement.source_predictions(), logged, checkpoint.path)
             return

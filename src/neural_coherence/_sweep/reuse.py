@@ -13,6 +13,7 @@ import numpy as np
 
 from neural_coherence._checkpoints import Checkpoint
 from neural_coherence._errors import CheckpointError
+from neural_coherence._results.diagnosis import DIAGNOSIS
 from neural_coherence._results.entries import Arrays
 from neural_coherence._results.store import Store
 from neural_coherence._results.trajectories import WEIGHTS
@@ -52,6 +53,7 @@ def _agree(measured: Arrays, stored: Arrays) -> bool:
         scale = np.abs(ours).max(-1, keepdims=True, initial=0)
         return ours.shape == theirs.shape and bool((np.abs(ours - theirs) <= ROUNDING * scale).all())
 
+    stored = {name: array for name, array in stored.items() if not name.startswith(DIAGNOSIS)}
     # The groups' arrays follow from the same activations, and are differences that rounding may swamp.
     close = (is_close(measured[name], stored[name]) for name in measured if "/group_" not in name)
     return measured.keys() == stored.keys() and all(close)

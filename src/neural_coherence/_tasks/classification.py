@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from neural_coherence._tasks.arrays import centred_rows, in_parts, softmax, unit
+from neural_coherence._tasks.arrays import centred_rows, in_parts, softmax
 from neural_coherence._tasks.task import Task, as_rows, trust
 
 if TYPE_CHECKING:
@@ -19,7 +19,6 @@ if TYPE_CHECKING:
 
 VOTE = 10  # a checkpoint's vote is its source accuracy to this power: 7% less accurate, half the vote
 SOFTENING = 2  # a temperature, so that a near miss counts for more than a confident mistake
-STEADY = 32  # a bias whose direction wanders by 12 degrees over the run is half believed
 
 
 class Classification(Task):
@@ -47,9 +46,8 @@ class Classification(Task):
         return np.asarray((predicted == labels).mean(-1))
 
     def consensus(self, outputs: np.ndarray, prior: np.ndarray, labels: np.ndarray | None) -> np.ndarray:
-        votes = softmax(VOTE * prior)
-        logits = centred_rows(np.einsum("t,tnc->nc", votes, outputs))
-        guess = softmax(logits - (1 - true_share_of_bias(outputs, votes)) * logits.mean(0))
+        logits = centred_rows(np.einsum("t,tnc->nc", softmax(VOTE * prior), outputs))
+        guess = softmax(logits - logits.mean(0))
         if labels is not None:
             # A guess also says which other classes are near, so even true labels do not replace it.
             guess *= 1 - trust(len(labels))
@@ -63,10 +61,8 @@ class Classification(Task):
             lambda part: np.einsum("tnc,nc->tn", np.sqrt(softmax(part / SOFTENING)), roots), outputs
         )
 
-
-def true_share_of_bias(logits: np.ndarray, votes: np.ndarray) -> float:
-    """From 0 to 1. Examples that share a class are biased towards it strongly, and at every checkpoint."""
-    strength = (votes @ in_parts(lambda part: softmax(part).mean(1), logits)).max()
-    biases = centred_rows(logits.mean(1))
-    steadiness = votes @ (unit(biases) @ unit(votes @ biases))
-    return float(strength * np.clip(steadiness, 0, 1) ** STEADY)
+    def variety(self, outputs: np.ndarray, prior: np.ndarray) -> float:
+        """One less the mean probability of the commonest class."""
+        return 1 - float(
+            (softmax(VOTE * prior) @ in_parts(lambda part: softmax(part).mean(1), outputs)).max()
+        )

@@ -43,6 +43,10 @@ class Task(ABC):
     def agreement(self, outputs: np.ndarray, consensus: np.ndarray) -> np.ndarray:
         """[T, n], from 0 to 1. It is bounded, so that no one example can decide."""
 
+    @abstractmethod
+    def variety(self, outputs: np.ndarray, prior: np.ndarray) -> float:
+        """From 0 to 1. Where all examples get one answer, that may be true, and the consensus says little."""
+
 
 def as_rows(values: "Tensor | object", count: int) -> "Tensor | None":
     """[example, width], if `values` is that. A model's `squeeze()` drops the axis of a lone example."""

@@ -8,6 +8,7 @@ from typing import Any, Self
 import safetensors.numpy
 import xxhash
 
+from neural_coherence._results.diagnosis import Diagnosis, diagnoses_in
 from neural_coherence._results.entries import Arrays, Entry
 from neural_coherence._results.store import packed
 
@@ -35,6 +36,10 @@ class History:
     @property
     def last_step(self) -> int | None:
         return max([*(one.step for one in self.records), *self.left_out], default=None)
+
+    def newest_diagnosis(self, target: str) -> Diagnosis | None:
+        found = (diagnoses_in(self.readings[record.key]).get(target) for record in self.records[::-1])
+        return next(filter(None, found), None)
 
     def rewind(self, step: int) -> None:
         """Forget `step` and all after it."""

@@ -5,6 +5,7 @@ import operator
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict, replace
+from functools import partial
 from typing import Any, Literal, SupportsFloat
 
 from torch import nn
@@ -14,8 +15,9 @@ from neural_coherence._errors import CheckpointError, CoherenceError
 from neural_coherence._examples.sets import named_targets
 from neural_coherence._models.by_name import BuiltModel
 from neural_coherence._models.calling import unwrapped
-from neural_coherence._probe.measurement import Measurement
+from neural_coherence._probe.measurement import Measurement, too_few_to_compare
 from neural_coherence._probe.setup_check import check_setup
+from neural_coherence._results.diagnosis import as_arrays
 from neural_coherence._results.entries import Arrays, Entry, Header
 from neural_coherence._results.stamps import digest
 from neural_coherence._results.trajectories import Trajectories
@@ -23,6 +25,9 @@ from neural_coherence._rules.checkpoints import RULES
 from neural_coherence._rules.checkpoints.selection import Selection, select_checkpoint
 from neural_coherence._rules.rule import Head, rule_named
 from neural_coherence._settings import AnyPath, ProbeSettings
+from neural_coherence._shift.alignment import Alignment, align_measured
+from neural_coherence._shift.diagnosing import diagnose_measured
+from neural_coherence._shift.reference import UntestableError
 from neural_coherence._training.history import History, waited
 from neural_coherence._training.kept_weights import KeptWeights
 from neural_coherence._training.ranks import Ranks
@@ -100,6 +105,7 @@ class Recorder:
         if ranks.sharded and not ranks.agree((self._setup, probe.batch_size)):
             raise CoherenceError("Under FSDP, every rank needs the same source and target examples.")
         self._is_checked = not (settings.check_setup and head == "reuse" and measurement.has_labelled_source)
+        self._diagnoses = settings.diagnose and not ranks.sharded and measurement.can_compare
         self._rehearse()
         self._kept_weights = KeptWeights(model, folder, keep, ranks)
 
@@ -134,7 +140,11 @@ class Recorder:
             self._history.left_out[step] = reading
             self._ranks.warn(f"Step {step} is not recorded: {reading}")
             return
-        record = self._history.add(step, score, None if path is None else str(path), reading)
+        add = partial(self._history.add, step, score, None if path is None else str(path))
+        record = add(reading)
+        if self._diagnoses and (found := self._ranks.evaluate(self._diagnose_if_best)):
+            self._history.rewind(step)
+            record = add(reading | found)
         ranking, record.rating = self._ranks.lead(self._rank_steps)
         record.pick = ranking[0]
         self._kept_weights.update(self._history, ranking, self._header())
@@ -167,16 +177,35 @@ class Recorder:
 
     @property
     def metrics(self) -> dict[str, float]:
-        """For a logger: the picked step, the records since it moved, and the newest step's score."""
+        """For a logger: the picked step, the records since it moved, the newest score, the diagnosis."""
         if not self._history.records:
             return {}
         newest = self._history.records[-1]
         values = {"pick": newest.pick, "waited": waited(self._history.picks), "score": newest.rating}
+        if found := self._history.newest_diagnosis(next(iter(self._measurement.targets))):
+            values |= {"shifted": int(found.shifted), "expected": found.score}
+            values |= dict(zip(("expected_low", "expected_high"), found.interval or (), strict=False))
         return {f"coherence/{name}": value for name, value in values.items() if value is not None}
 
     def restore(self) -> int:
         """Load the pick's weights into the model, or else the best that were kept. Returns their step."""
         return self._kept_weights.restore(self._ranks.lead(self._rank_steps)[0])
+
+    def align(self) -> Alignment:
+        """Align the model as it is now to the first target, in place. Call it when training has ended."""
+        self.check_alignable()
+        alignment = self._ranks.lead(lambda: align_measured(self._measurement))
+        alignment.apply(self._measurement.model)
+        return alignment
+
+    def check_alignable(self) -> None:
+        """Raise now if `align` would."""
+        if self._ranks.sharded:
+            raise CoherenceError(
+                "A sharded model cannot be aligned in place. Run ncoh ship on the saved checkpoints."
+            )
+        if not self._measurement.can_compare:
+            raise CoherenceError(too_few_to_compare(len(self._measurement.compared_source)))
 
     def state_dict(self) -> dict[str, str]:
         """Save this in your checkpoint. It is plain text, and small if there is a folder."""
@@ -234,6 +263,14 @@ class Recorder:
             if self._ranks.sharded and not isinstance(error, CheckpointError):
                 raise
             return str(error)
+
+    def _diagnose_if_best(self) -> Arrays:
+        """As a sweep does, at source validation's pick."""
+        run = self.trajectories
+        with self._ranks.forgiving(f"Step {run.steps[-1]} is not diagnosed"), suppress(UntestableError):
+            if run.source_best == len(run) - 1:
+                return as_arrays(diagnose_measured(self._measurement))
+        return {}
 
     def _rank_steps(self) -> tuple[list[int], float | None]:
         """The steps, best first, and the rule's score of the newest."""

@@ -15,12 +15,13 @@ class CoherenceCallback(RecorderCallback, callbacks.Callback):  # type: ignore[m
 
     Args:
         restore: Load the pick into the module when `fit` ends.
+        align: Then align the module to the target. `alignment` says what changed.
         **options: Those of `Recorder`. By default `source` is the first validation loader, `folder` is
             `coherence` beside the trainer's checkpoints, and `metric` is a logged validation accuracy.
     """
 
-    def __init__(self, *, restore: bool = False, **options: Any) -> None:
-        super().__init__(restore, options)
+    def __init__(self, *, restore: bool = False, align: bool = False, **options: Any) -> None:
+        super().__init__(restore, align, options)
         self._saved: dict[str, str] = {}
         self._sanity_metrics: dict[str, Any] = {}
 
@@ -58,12 +59,10 @@ class CoherenceCallback(RecorderCallback, callbacks.Callback):  # type: ignore[m
                 logger.log_metrics(self.recorder.metrics, trainer.fit_loop.epoch_loop._batches_that_stepped)
 
     def on_fit_end(self, trainer: Any, module: Any) -> None:
-        if not self._should_restore():
-            return
-        self.recorder.restore()
+        self._finish()
         if _averagers(trainer):  # `test` and `save_checkpoint` take the average in the module's place
             with _averaged(trainer, module):
-                self.recorder.restore()
+                self._finish()
 
 
 def _averagers(trainer: Any) -> list[Any]:

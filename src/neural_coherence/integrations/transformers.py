@@ -25,13 +25,14 @@ class CoherenceCallback(RecorderCallback, transformers.TrainerCallback):  # type
     Args:
         trainer: The Trainer, since it shows its callbacks neither its logger nor its evaluation set.
         restore: Load the pick into the model when `train` ends, for `trainer.save_model` to write.
+        align: Then align the model to the target. `alignment` says what changed.
         **options: Those of `Recorder`. By default `source` is the first evaluation set, `preprocess` the
             trainer's tokenizer or processor, `folder` is `_coherence` in `output_dir`, and `metric` is
             `metric_for_best_model` unless that is a loss, or else an accuracy.
     """
 
-    def __init__(self, trainer: Any, *, restore: bool = False, **options: Any) -> None:
-        super().__init__(restore, options)
+    def __init__(self, trainer: Any, *, restore: bool = False, align: bool = False, **options: Any) -> None:
+        super().__init__(restore, align, options)
         if options.get("folder", FOLDER) is None:  # a resume needs the readings, and checkpoints get pushed
             del options["folder"]
             options["keep"] = 0
@@ -86,8 +87,7 @@ class CoherenceCallback(RecorderCallback, transformers.TrainerCallback):  # type
 
     def on_train_end(self, *_: Any, **__: Any) -> None:
         self._check_scored()
-        if self._should_restore():
-            self.recorder.restore()
+        self._finish()
 
     def _check_scored(self) -> None:
         if self._unscored and self._evaluated is None:

@@ -38,10 +38,10 @@ class Trainer:
 
     def validates_ema(self) -> bool:
         """Whether its validation ran on the averaged weights."""
-        return False
+        return "message_hub" in self.facts and self.files[-1].has_ema  # as MMEngine's does
 
     def read_log(self) -> Log:
-        log = Log("the checkpoints")
+        log = Log("the checkpoints", of_ema=self.validates_ema())
         for one in self.files:
             values = one.facts | section(one.facts, "metrics")
             log.add(one.path, {k: v for k, v in values.items() if k not in STEP_WORDS + EPOCH_WORDS})

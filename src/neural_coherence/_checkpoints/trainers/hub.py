@@ -33,7 +33,7 @@ class Hub(Trainer):
         self.address = address
         self.repository, _, pattern = address.removeprefix(SCHEME).partition("@")
         self._api = require("huggingface_hub", "transformers").HfApi()
-        with _reaching(f"Cannot list the revisions of {self.repository}"):
+        with reaching(f"Cannot list the revisions of {self.repository}"):
             refs = self._api.list_repo_refs(self.repository)
         commits = {ref.name: ref.target_commit for ref in (*refs.tags, *refs.branches)}
         names = [name for name in commits if fnmatchcase(name, pattern or "*")]
@@ -62,7 +62,7 @@ class Hub(Trainer):
     def on_disk(self, checkpoint: Checkpoint, whole: bool) -> AbstractContextManager[Path]:
         # No fault of the checkpoint's: to leave it out would let the network decide the pick.
         failure = f"The download of {checkpoint.path} failed"
-        with _reaching(failure):
+        with reaching(failure):
             names = self._api.list_repo_files(self.repository, revision=checkpoint.revision)
         weights = _matching(names, "model*.safetensors*") or _matching(names, "pytorch_model*.bin*")
         others = filter(is_companion, names) if whole else _matching(names, "config.json")
@@ -72,7 +72,7 @@ class Hub(Trainer):
     def _downloaded(self, commit: str | None, names: Iterable[str], failure: str) -> Iterator[Path]:
         # Not into the hub's cache: a series is hundreds of times the size of its model.
         with tempfile.TemporaryDirectory(prefix="ncoh-") as folder:
-            with _reaching(failure):
+            with reaching(failure):
                 for name in names:
                     self._api.hf_hub_download(self.repository, name, revision=commit, local_dir=folder)
             yield Path(folder)
@@ -96,7 +96,7 @@ class Hub(Trainer):
 
 
 @contextmanager
-def _reaching(failure: str) -> Iterator[None]:
+def reaching(failure: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # the client's errors share no base with those of its transport

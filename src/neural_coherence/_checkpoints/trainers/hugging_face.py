@@ -12,7 +12,7 @@ from neural_coherence._checkpoints.scores import Log, history_of
 from neural_coherence._checkpoints.trainers.base import Trainer, unreadable
 from neural_coherence._errors import CheckpointError
 from neural_coherence._files import read_json
-from neural_coherence._models.by_name import BuiltModel, Shapes
+from neural_coherence._models.by_name import BuiltModel, Shapes, from_timm_config
 from neural_coherence._models.from_config import from_adapter, from_config
 
 _SIGNS = (STATE, "config.json", "adapter_config.json")
@@ -65,13 +65,15 @@ class HuggingFace(Trainer):
             if read_json(one.path / "adapter_config.json"):
                 return from_adapter(one.path, shapes)
             if config := read_json(one.path / "config.json"):
+                if "pretrained_cfg" in config and "architectures" not in config:
+                    return from_timm_config(config, shapes)
                 return from_config(config, one.path / "config.json", shapes)
         return super().build_model(shapes)
 
     def config_places(self) -> list[str]:
         newest = self.files[-1].path
-        origins = (
-            read_json(newest / "adapter_config.json").get("base_model_name_or_path"),
-            read_json(newest / "config.json").get("_name_or_path"),
-        )
+        adapter = read_json(newest / "adapter_config.json")
+        base, revision = adapter.get("base_model_name_or_path"), adapter.get("revision")
+        base = f"{base}@{revision}" if base and revision and not Path(base).exists() else base
+        origins = base, read_json(newest / "config.json").get("_name_or_path")
         return [str(newest), str(trainer_folder(newest)), *super().config_places(), *filter(None, origins)]

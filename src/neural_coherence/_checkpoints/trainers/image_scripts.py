@@ -11,6 +11,7 @@ from neural_coherence._checkpoints.score_tables import logged_rows
 from neural_coherence._checkpoints.scores import Log, history_of
 from neural_coherence._checkpoints.trainers.base import Trainer, section, unreadable
 from neural_coherence._errors import CoherenceError, require
+from neural_coherence._examples.image_recipe import convnext_config
 from neural_coherence._models.by_name import BuiltModel, Shapes, from_spec
 
 _RECIPE = ("input_size", "mean", "std", "crop_pct", "interpolation")
@@ -123,18 +124,7 @@ class ConvNeXt(ImageScript):
         return log
 
     def recipe(self, default: dict[str, Any]) -> dict[str, Any]:
-        size = self.args.get("input_size", 224)
-        # Its evaluation takes images of up to 32 pixels as they are, and warps to 384 and more.
-        is_cropped = 32 < size < 384
-        recipe = {
-            "input_size": (3, size, size),
-            "crop_pct": (self.args.get("crop_pct") or 224 / 256) if is_cropped else 1.0,
-            "crop_mode": "center" if is_cropped else "squash",
-            "interpolation": "bicubic",
-        }
-        if not self.args.get("imagenet_default_mean_and_std", True):
-            recipe |= {"mean": (0.5,) * 3, "std": (0.5,) * 3}
-        return recipe
+        return convnext_config({"input_size": 224, "imagenet_default_mean_and_std": True} | self.args)
 
 
 class Torchvision(ImageScript):

@@ -9,13 +9,14 @@ from neural_coherence._report.checkpoints.score_plots import metric_of
 from neural_coherence._report.checkpoints.sections import sections
 from neural_coherence._report.confidence import confidence_card
 from neural_coherence._report.content import Card, Chapter
+from neural_coherence._report.diagnosis_cards import diagnosis_cards
 from neural_coherence._rules.checkpoints.selection import Selection
 
 SHOWN_LINES = 10
 
 _LIMIT = (
-    "Accuracy on the target is unknown. On the library's benchmark the default rule gains little over source "
-    "validation on average, and loses on some runs."
+    "On the library's benchmark, picking gains little over source validation on average, and loses on some "
+    "runs. Under a shift, ncoh ship gains more."
 )
 _NEW_HEAD_LIMIT = " Under a new head it shows no clear gain."
 
@@ -26,7 +27,12 @@ def checkpoint_chapter(target: str, choice: Selection) -> Chapter:
         question="Which checkpoint to ship",
         target=target,
         count=run.target_domain.count,
-        cards=[_pick(choice), _usual(choice), confidence_card(choice)],
+        cards=[
+            *(diagnosis_cards(choice.diagnosis) if choice.diagnosis else ()),
+            _pick(choice),
+            _usual(choice),
+            confidence_card(choice),
+        ],
         reasons=[
             f"The rule {choice.method} {choice.verdict.explanation}",
             _LIMIT + _NEW_HEAD_LIMIT * (choice.head == "new"),

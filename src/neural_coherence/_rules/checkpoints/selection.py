@@ -12,6 +12,7 @@ import numpy as np
 from neural_coherence._display.table import Table
 from neural_coherence._display.text import Facts, counted, first_of
 from neural_coherence._errors import CoherenceError, UndefinedRuleError
+from neural_coherence._results.diagnosis import Diagnosis
 from neural_coherence._results.domain import Domain
 from neural_coherence._results.notes import Kind, Note
 from neural_coherence._results.trajectories import GONE, Trajectories
@@ -136,6 +137,11 @@ class Selection(Choice):
         return tuple(self._order(half)[0] for half in self.halves)
 
     @property
+    def diagnosis(self) -> Diagnosis | None:
+        """Whether the target has shifted, and how well source validation's pick will do on it."""
+        return self.run.diagnosis
+
+    @property
     def target(self) -> str:
         return self.run.targets[0]
 
@@ -148,6 +154,7 @@ class Selection(Choice):
         unused = Note(Kind.LABELS, f"The rule {self.method} has no use for these target labels.")
         return (
             *self.run.header.notes,
+            *(self.diagnosis.notes if self.diagnosis else ()),
             *[unused] * (self.examples.labels is not None and not self.verdict.used_labels),
         )
 
@@ -156,6 +163,7 @@ class Selection(Choice):
             **self._row(self.index),
             "source_val": self._row(self.source_val.index),
             "ranking": list(map(self._row, self.order)),
+            "diagnosis": self.diagnosis and self.diagnosis.to_dict(),
             "evidence": self.evidence or None,
             "layers": self.layers,
             "skipped": list(self.run.header.skipped),
@@ -191,10 +199,11 @@ class Selection(Choice):
             basis += f", a sample of the {count:,}"
         held = f"holds on {self.resampled.count(self.index)} of {len(self.halves)} halves of the examples"
         return [
-            ("Pick", self._described(self.index)),
+            ("Pick", self.described(self.index)),
+            *(self.diagnosis.findings() if self.diagnosis else ()),
             ("Rule", f"{self.method}, {basis}, among {len(run)} checkpoints"),
             ("Evidence", self.evidence),
-            ("Source val", "the same" if self.index == usual else self._described(usual)),
+            ("Source val", "the same" if self.index == usual else self.described(usual)),
             ("Ranking", "steps " + first_of([str(run.steps[index]) for index in self.order], SHOWN)),
             ("Layers", first_of([f"{layer} ({share:.0%})" for layer, share in self.layers.items()], 3)),
             ("Stability", held * bool(self.halves)),
@@ -244,7 +253,7 @@ class Selection(Choice):
             "source_score": None if scores is None else _finite(scores[index]),
         }
 
-    def _described(self, index: int) -> str:
+    def described(self, index: int) -> str:
         candidate, score = self.candidates[index], self._row(index)["source_score"]
         facts = candidate.name + (
             "" if score is None else f", {self.run.header.metric or 'source score'} {score:.4g}"

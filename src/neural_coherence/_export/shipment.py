@@ -1,0 +1,80 @@
+"""What `ship` wrote, and why."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from neural_coherence._display.text import Facts, Printable, counted
+from neural_coherence._results.diagnosis import Diagnosis
+from neural_coherence._results.notes import Note
+from neural_coherence._rules.checkpoints.selection import Selection
+
+if TYPE_CHECKING:  # a report of a stored result does without torch
+    from neural_coherence._shift.alignment import Alignment
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Shipment(Printable):
+    """The model that `ship` wrote. Print it for what was done."""
+
+    path: Path
+    checkpoint: str  # the one that it started from
+    choice: Selection | None  # None if there was only that one
+    steps: tuple[int, ...]  # of the checkpoints whose mean was taken; the pick's alone if none was
+    alignment: "Alignment | None"  # None if the inputs allow no test for a shift
+    source_score: float | None  # the written model's accuracy on the labelled source examples
+    source_score_before: float | None  # that of `checkpoint`
+    source_count: int  # of those examples
+    count: int  # of the target examples
+    notes: tuple[Note, ...]
+
+    @property
+    def diagnosis(self) -> Diagnosis | None:
+        """Of the model before it was aligned."""
+        return self.alignment.diagnosis if self.alignment else None
+
+    @property
+    def warnings(self) -> tuple[Note, ...]:
+        """Reasons for doubt about the pick."""
+        return self.choice.warnings if self.choice else ()
+
+    def facts(self) -> Facts:
+        yield "Shipped", f"{self.path}  (read back and checked)"
+        for label, text in self.diagnosis.findings() if self.diagnosis else ():
+            is_aligned = label == "Expect" and text and self.alignment and self.alignment.weights
+            yield label, f"before aligning, {text}" if is_aligned else text
+        yield "Pick", self.choice.described(self.choice.index) if self.choice else self.checkpoint
+        if len(self.steps) > 1:
+            yield "Averaged", f"steps {', '.join(map(str, self.steps))}"
+        yield from self.alignment.outcome() if self.alignment else [("Aligned", "nothing")]
+        yield "Source", self.on_the_source
+        yield from (("Note", note) for note in self.notes)
+        yield from (("Warning", warning) for warning in self.warnings)
+
+    @property
+    def on_the_source(self) -> str:
+        """The written model's accuracy there, in words. Empty without labels."""
+        if self.source_score is None:
+            return ""
+        score = f"{self.source_score:.1%} of {counted(self.source_count, 'labelled example')} right"
+        before = f"{score}, against {self.source_score_before:.1%} before"
+        if self.alignment and self.alignment.weights:
+            return f"{before}. It is now meant for the target"
+        return before if len(self.steps) > 1 else score
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain values, as `--json` prints them."""
+        parts = {"choice": self.choice, "diagnosis": self.diagnosis, "alignment": self.alignment}
+        return {
+            "path": str(self.path),
+            "checkpoint": self.checkpoint,
+            "steps": list(self.steps),
+            "source_score": self.source_score,
+            "source_score_before": self.source_score_before,
+            **{name: part and part.to_dict() for name, part in parts.items()},
+            "notes": list(map(str, self.notes)),
+            "warnings": list(map(str, self.warnings)),
+        }
+
+    def __repr__(self) -> str:
+        return f"Shipment(path={str(self.path)!r}, steps={self.steps})"
