@@ -70,7 +70,9 @@ def growth_of(splits: Splits) -> tuple[float, float]:
 def _recorded(splits: Splits, folder: str) -> tuple[nn.Module, nc.Recorder]:
     source, target = splits.validation, splits.pool(splits.run.targets[0])[:SHOWN]
     model = networks.build(splits.run, classes=int(source.labels.max()) + 1)
-    return model, nc.Recorder(model, source=source.inputs, target=target.inputs, folder=folder)
+    return model, nc.Recorder(
+        model, source=source.inputs, target=target.inputs, folder=folder, diagnose=False
+    )
 
 
 def _time_record(recorder: nc.Recorder, step: int) -> float:

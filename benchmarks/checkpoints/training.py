@@ -31,7 +31,8 @@ def train(run: Run, model: nn.Module, data: Part, folder: Path) -> None:
     model.train()
     for step, rows in enumerate(batches[: run.steps], start=1):
         batch = data[rows]
-        inputs = batch.inputs if run.is_text else _shifted(batch.inputs)
+        is_image = not run.is_text and batch.inputs.dim() == 4
+        inputs = _shifted(batch.inputs) if is_image else batch.inputs
         nn.functional.cross_entropy(call(model, inputs), batch.labels).backward()
         optimiser.step()
         optimiser.zero_grad()

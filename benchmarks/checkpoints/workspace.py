@@ -1,22 +1,21 @@
 """One run's folder in the cache. Each step is done once and kept, so the benchmark resumes."""
 
-import json
 from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 from safetensors.torch import load_file
 
 import neural_coherence as nc
 
 from ..data import Catalog
+from ..resuming import Resumable
 from .families import FewShot, Supervised
 from .plan import Run
 from .splits import Part
 
 
-class Workspace:
+class Workspace(Resumable):
     def __init__(self, run: Run, catalog: Catalog, cache: Path) -> None:
         self.run = run
         self.family = (FewShot if run.family == "few-shot" else Supervised)(run, catalog)
@@ -77,16 +76,9 @@ class Workspace:
                 groups=groups,
                 store=store,
                 precision=precision,
+                diagnose=False,  # of the whole pool, it would say nothing of a draw
             )
             return len(run)
 
         self.kept(name, sweep)
         return nc.load(store)
-
-    def kept(self, name: str, compute: Callable[[], Any]) -> Any:
-        path = self.folder / f"{name}.json"
-        if not path.exists():
-            partial = path.with_suffix(".partial")
-            partial.write_text(json.dumps(compute()))
-            partial.replace(path)
-        return json.loads(path.read_text())

@@ -1,6 +1,6 @@
 """Print the tables of docs/performance.md.
 
-python -m benchmarks.speed {sweeps,memory,calls} [MODEL ...] [--device cuda]
+python -m benchmarks.speed {sweeps,aligning,memory,calls} [MODEL ...] [--device cuda]
 """
 
 import argparse
@@ -8,10 +8,10 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from . import calls, memory, sweeps
+from . import aligning, calls, memory, sweeps
 from .cases import CASES
 
-TABLES = {"sweeps": sweeps, "memory": memory, "calls": calls}
+TABLES = {"sweeps": sweeps, "aligning": aligning, "memory": memory, "calls": calls}
 
 
 def main() -> None:
