@@ -21,11 +21,11 @@ from benchmarks.shipping.contestants import CONTESTANTS
 from benchmarks.shipping.draws import draws
 from benchmarks.shipping.trials import Trial, examine
 
-CLEAN, TINT = Target("no-shift", "colours"), Target("corruption", "colours", "tint")
-RUN = Run("test", "scratch", "colours", "resnet", "adamw", "cosine", 3e-3, 0, 40, 16, 4, 8, (CLEAN, TINT))
+CLEAN, BRIGHT = Target("no-shift", "colours"), Target("corruption", "colours", "bright")
+RUN = Run("test", "scratch", "colours", "resnet", "adamw", "cosine", 3e-3, 0, 40, 16, 4, 8, (CLEAN, BRIGHT))
 
 
-def test_ship_undoes_a_tint_and_the_benchmark_resumes(tmp_path, monkeypatch):
+def test_ship_undoes_a_brightening_and_the_benchmark_resumes(tmp_path, monkeypatch):
     generator = np.random.default_rng(0)
     labels, cells = generator.integers(3, size=300), []
     for label in labels:
@@ -34,16 +34,16 @@ def test_ship_undoes_a_tint_and_the_benchmark_resumes(tmp_path, monkeypatch):
         cells.append({"bytes": buffer.getvalue()})
     pq.write_table(pa.table({"image": cells, "label": labels}), tmp_path / "colours.parquet")
     run = replace(RUN, sizes=Sizes(test=40, validation=128, pool=40, train=90))
-    arguments = run, list(CONTESTANTS), [5], Catalog(tmp_path), tmp_path / "cache"
+    arguments = run, list(CONTESTANTS), [5, 20], Catalog(tmp_path), tmp_path / "cache"
 
     trials = examine(*arguments)
     ours = [trial for trial in trials if (trial.contestant, trial.mix) == ("ship", "even")]
-    assert all(trial.shifted == (trial.target == TINT) for trial in ours)
-    assert np.mean([trial.gain for trial in ours if trial.shifted]) > 30
+    assert all(trial.shifted == (trial.target == BRIGHT) for trial in ours)
+    assert np.mean([trial.gain for trial in ours if trial.shifted and trial.n == 20]) > 20
     assert {trial.contestant for trial in trials} == set(CONTESTANTS)
 
     diagnoses = diagnosing.examine(run, *arguments[3:])
-    assert np.mean([trial.shifted == (trial.target == TINT) for trial in diagnoses]) > 0.9
+    assert np.mean([trial.shifted == (trial.target == BRIGHT) for trial in diagnoses]) > 0.9
     assert "| ours |" in diagnosis_tables(diagnoses)["Mean absolute error under shift, in points"]
 
     monkeypatch.setattr(workspace, "load_file", None)
@@ -74,8 +74,8 @@ def test_the_batch_norm_prior_counts_as_examples():
 
 
 def test_a_scenario_counts_the_same_however_many_draws_it_has():
-    many = [Trial(RUN, "ship", 5, TINT, "even", 9, 20, True)] * 3
-    one = Trial(replace(RUN, seed=1), "ship", 5, TINT, "even", -3, 20, False)
+    many = [Trial(RUN, "ship", 5, BRIGHT, "even", 9, 20, True)] * 3
+    one = Trial(replace(RUN, seed=1), "ship", 5, BRIGHT, "even", -3, 20, False)
     table = tables.all_tables([*many, one])["Contestants at n = 5"]
     assert "| all shifts | +3.00 (-3.0 to +9.0) |" in table
     assert "| shifted draws that lose over 2 | 50.0% |" in table

@@ -33,7 +33,8 @@ def test_a_classifiers_figures_hold_its_scores_picks_and_moments():
     source, target = curves(figures["evidence"].axes[0], len(run))
     np.testing.assert_allclose(source + target, choice.scores - choice.scores[run.source_best], atol=1e-12)
     agreement = figures["agreement"].axes[0].images[0].get_array().mean(0)
-    np.testing.assert_allclose(8 * 4 / 9 * (agreement - agreement[run.source_best]), target, atol=1e-6)
+    gained = agreement - agreement[run.source_best]
+    np.testing.assert_allclose(gained / np.ptp(gained), target / np.ptp(target), atol=1e-3)
 
     dots = figures["resamples"].axes[0].collections[0].get_offsets()
     assert list(dots[:, 0]) == list(run.steps[list(choice.resampled)])

@@ -17,13 +17,13 @@ pytestmark = pytest.mark.filterwarnings("error")
 
 
 def test_the_first_screen_has_both_picks_the_stability_and_the_warnings():
-    choice = nc.select_checkpoint(classifier_run())
+    choice = nc.select_checkpoint(classifier_run(6))
     usual, held = choice.source_val, choice.resampled.count(choice.index)
     first = worded(choice).text.partition("The scores and the picks")[0]
     assert choice.index != usual.index and choice.warnings
     for part in (f"Pick Step {choice.step}", f"Source validation Step {usual.step}", choice.path, usual.path):
         assert part in first
-    assert f"Unsteady It holds on {held} of 10 halves" in first
+    assert f"Unsteady It holds on {held} of 20 halves" in first
     assert all(warning in first for warning in choice.warnings)
 
 

@@ -40,12 +40,13 @@ class TrialRunner:
         candidates: dict[str, Domain] = {}
         targets: dict[str, Domain] = {}
         notes: list[Note] = []
+        settings = replace(self.settings, diagnose=False)
         # An unmixed model ends every line, so it is measured on all candidates.
         for name in mixture.weights if len(mixture.weights) > 1 else self.examples.candidates:
             # The targets are measured once, but a measurement needs one to compare the candidate with.
             given = dict(list(self.examples.targets.items())[: 1 if targets else None])
             try:
-                measurement = Measurement(built, self.examples.candidates[name], given, self.settings)
+                measurement = Measurement(built, self.examples.candidates[name], given, settings)
                 arrays = {key: array[None] for key, array in measurement.read(with_accuracy=False).items()}
             except CoherenceError as error:
                 raise type(error)(f"{error} (the source is candidate {name!r})") from error
