@@ -44,6 +44,10 @@ def all_tables(trials: Sequence[Trial]) -> dict[str, str]:
     gains = {name: (where, mean_gain) for name, where in SETTINGS.items()} | {
         "shifted draws that lose over 2": (SHIFTS, share_of(lambda trial: round(trial.gain, 6) < -2)),
         "worst shifted draw": (SHIFTS, _worst),
+        "worst shifted draw with uneven classes": (
+            lambda trial: trial.target.kind != "no-shift" and trial.mix != "even",
+            _worst,
+        ),
         "worst draw with no shift": (lambda trial: trial.target.kind == "no-shift", _worst),
         "shifted scenarios / draws": (SHIFTS, lambda some: f"{len(set(_scenarios(some)))} / {len(some)}"),
     }
