@@ -18,7 +18,7 @@ def curves(axes, count):
 
 
 def test_a_classifiers_figures_hold_its_scores_picks_and_moments():
-    choice = nc.select_checkpoint(run := classifier_run(7))
+    choice = nc.select_checkpoint(run := classifier_run(9))
     figures = nc.figures(choice)
     shown = [curves(axes, len(run))[0] for axes in figures["scores"].axes]
     np.testing.assert_array_equal(shown, [run.source_score, choice.scores])

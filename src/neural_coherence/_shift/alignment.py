@@ -9,16 +9,13 @@ from torch import Tensor, nn
 from neural_coherence._display.text import Facts, Printable, counted, first_of
 from neural_coherence._errors import CoherenceError
 from neural_coherence._examples import Examples
-from neural_coherence._models.by_name import BuiltModel
 from neural_coherence._models.calling import unwrapped
 from neural_coherence._models.weights import weights_digest
 from neural_coherence._probe.measurement import Measurement
 from neural_coherence._results.diagnosis import Diagnosis
 from neural_coherence._results.notes import Kind, Note
-from neural_coherence._results.trajectories import TARGET
-from neural_coherence._settings import ProbeSettings
 from neural_coherence._shift.corrections import Corrected, search
-from neural_coherence._shift.diagnosing import diagnosis_of, named, read_target
+from neural_coherence._shift.diagnosing import diagnosis_of, measurement_of, named, read_target
 from neural_coherence._shift.reference import Reading, Reference
 
 
@@ -42,8 +39,7 @@ def align(model: nn.Module, *, source: object, target: object, **options: Any) -
     Example:
         >>> nc.align(model, source=validation, target=five_images).apply(model)
     """
-    measurement = Measurement(BuiltModel(model), source, {TARGET: target}, ProbeSettings.of(options))
-    return align_measured(measurement)
+    return align_measured(measurement_of(model, source, target, options))
 
 
 def align_measured(measurement: Measurement) -> "Alignment":

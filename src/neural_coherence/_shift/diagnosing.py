@@ -1,7 +1,8 @@
 """From a target's reading to a verdict, and the accuracy to expect."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -9,14 +10,22 @@ from neural_coherence._examples import Examples
 from neural_coherence._examples.labels import class_names
 from neural_coherence._examples.sets import role_of
 from neural_coherence._models.batching import ACCELERATOR_VALUES
+from neural_coherence._models.by_name import BuiltModel
 from neural_coherence._probe.measurement import COMPARED_SOURCE, Measurement
 from neural_coherence._results.diagnosis import Diagnosis, Shift
 from neural_coherence._results.notes import Kind, Note
 from neural_coherence._results.trajectories import TARGET
+from neural_coherence._settings import ProbeSettings
 from neural_coherence._shift.reference import Reading, Reference
 
 TARGET_EXAMPLES = 64  # more gain nothing
 SURELY_UNSHIFTED = 0.6  # above this evidence, another mix of predictions may be a shift that was just missed
+
+
+def measurement_of(model: Any, source: object, target: object, options: Mapping[str, Any]) -> Measurement:
+    """Of a model in memory. Naming its own precision lets the probe choose the faster memory layout."""
+    settings = ProbeSettings.of({"precision": "float32", **options})
+    return Measurement(BuiltModel(model), source, {TARGET: target}, settings)
 
 
 def diagnose_measured(measurement: Measurement) -> dict[str, Diagnosis]:

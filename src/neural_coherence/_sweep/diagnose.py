@@ -9,12 +9,10 @@ from torch import nn
 from neural_coherence._checkpoints import open_run
 from neural_coherence._checkpoints.hub_model import fetched_if_published
 from neural_coherence._errors import CheckpointError, CoherenceError
-from neural_coherence._models.by_name import BuiltModel
-from neural_coherence._probe.measurement import Measurement
 from neural_coherence._results.diagnosis import Diagnosis
 from neural_coherence._results.trajectories import TARGET
-from neural_coherence._settings import AnyPath, ProbeSettings, settings_of
-from neural_coherence._shift.diagnosing import diagnose_measured
+from neural_coherence._settings import AnyPath, settings_of
+from neural_coherence._shift.diagnosing import diagnose_measured, measurement_of
 from neural_coherence._sweep.measure import Sweep
 from neural_coherence._sweep.reader import check_saved_run, load_checkpoint
 
@@ -49,7 +47,7 @@ def diagnose(
         >>> found.shifted, found.score, found.interval
     """
     if checkpoints is None:
-        measurement = Measurement(BuiltModel(model), source, {TARGET: target}, ProbeSettings.of(options))  # type: ignore[arg-type]
+        measurement = measurement_of(model, source, target, options)
         found = diagnose_measured(measurement)[TARGET]
         return replace(found, notes=(*measurement.notes, *found.notes))
     reading, probing = settings_of(options)
