@@ -14,7 +14,7 @@ from neural_coherence._results.diagnosis import Diagnosis, as_arrays
 from neural_coherence._results.entries import Entry, ExampleInfo, Header
 from neural_coherence._results.trajectories import TARGET
 from neural_coherence._shift.diagnosing import TARGET_EXAMPLES, diagnosis_of
-from neural_coherence._shift.reference import Reading
+from neural_coherence._shift.reference import Observation
 from neural_coherence._tasks.arrays import softmax
 
 from ..checkpoints.plan import Run, Target
@@ -92,9 +92,9 @@ def _trials(workspace: Workspace) -> Iterator[tuple]:
             yield target.name, mix, len(rows), truth, cost, found.shifted, interval, estimates, gained
 
 
-def _drawn(pool: Reading, rows: np.ndarray) -> Reading:
+def _drawn(pool: Observation, rows: np.ndarray) -> Observation:
     moments = {name: one[:, rows] for name, one in pool.moments.items()}
-    return Reading(pool.examples.at(rows), moments, pool.logits[rows], pool.features[rows])
+    return Observation(pool.examples.at(rows), moments, pool.logits[rows], pool.features[rows])
 
 
 def _draws(run: Run, target: Target, labels: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:

@@ -39,12 +39,17 @@ def average(
         >>> nc.average(nc.select_checkpoint(run), "mean.pt", model=model)
         (15, 14, 16)
     """
-    if top is not None and top < 1:
-        raise CoherenceError(f"top must be at least 1, not {top}.")
-    check_writable(out := Path(out).expanduser(), replace=False)
+    check_export(out := Path(out).expanduser(), top)
     indices = choice.to_average if top is None else choice.ranking[:top]
     saved = reopened(choice.run, indices, trust_pickle)
     network = saved.model(model).model
     state, steps = mean_of(states_of(saved, network, choice.run, indices), network, strict=top is not None)
     write_checkpoint(saved, state, find(saved, choice.run.paths[indices[0]]), network, out)
     return steps
+
+
+def check_export(out: Path, top: int | None) -> None:
+    """Before any long work."""
+    if top is not None and top < 1:
+        raise CoherenceError(f"top must be at least 1, not {top}.")
+    check_writable(out, replace=False)

@@ -13,11 +13,11 @@ from torch import Tensor, nn
 from neural_coherence._checkpoints import Checkpoint, SavedRun, open_run
 from neural_coherence._checkpoints.hub_model import fetched_if_published
 from neural_coherence._errors import CheckpointError, CoherenceError
+from neural_coherence._export.average import check_export
 from neural_coherence._export.mean import mean_of
 from neural_coherence._export.reading import find, of_the_model, read_whole, states_of
 from neural_coherence._export.shipment import Shipment
 from neural_coherence._export.writing import format_notes, write_checkpoint
-from neural_coherence._files import check_writable
 from neural_coherence._models.layout import first_tensor
 from neural_coherence._models.weights import load_weights
 from neural_coherence._probe.measurement import Measurement
@@ -83,9 +83,7 @@ def ship(
 def check_order(out: Path, method: str, top: int | None) -> None:
     """Before any long work."""
     rule_named(method, RULES)
-    if top is not None and top < 1:
-        raise CoherenceError(f"top must be at least 1, not {top}.")
-    check_writable(out, replace=False)
+    check_export(out, top)
 
 
 def ship_run(

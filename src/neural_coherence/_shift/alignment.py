@@ -16,7 +16,7 @@ from neural_coherence._results.diagnosis import Diagnosis
 from neural_coherence._results.notes import Kind, Note
 from neural_coherence._shift.corrections import Corrected, search
 from neural_coherence._shift.diagnosing import diagnosis_of, measurement_of, named, read_target
-from neural_coherence._shift.reference import Reading, Reference
+from neural_coherence._shift.reference import Observation, Reference
 
 
 def align(model: nn.Module, *, source: object, target: object, **options: Any) -> "Alignment":
@@ -112,7 +112,7 @@ def alignment_of(reference: Reference, examples: Examples) -> Alignment:
     )
 
 
-def _why_not(reference: Reference, target: Reading) -> str | None:
+def _why_not(reference: Reference, target: Observation) -> str | None:
     if reference.estimator is None or target.logits is None or target.features is None:
         return "The model returns no class scores, by which a correction could be checked."
     if not reference.estimator.shows_harm(target.logits, target.features):

@@ -18,7 +18,7 @@ from neural_coherence._results.trajectories import TARGET
 from neural_coherence._rules.shift.symptoms import Symptoms
 from neural_coherence._shift.collectors import ChannelMoments, Correcting
 from neural_coherence._shift.folds import Weights, trying
-from neural_coherence._shift.reference import Reading, Reference
+from neural_coherence._shift.reference import Observation, Reference
 from neural_coherence._shift.sites import Site
 
 NORM_STRENGTH = 0.3  # the share of their shift that the norm layers undo; later ones undo a share of the rest
@@ -35,7 +35,7 @@ class Corrected:
     head: bool = False
 
 
-def search(reference: Reference, target: Reading) -> Corrected:
+def search(reference: Reference, target: Observation) -> Corrected:
     assert reference.source.logits is not None and target.logits is not None
     steps = _Steps(reference, target, Symptoms(reference.source.logits))
     plain = Corrected({}, target.logits, target.moments)
@@ -51,7 +51,7 @@ class _Steps:
     """A step that cannot be taken gives an empty list."""
 
     reference: Reference
-    target: Reading
+    target: Observation
     symptoms: Symptoms
 
     def penalty(self, tried: Corrected) -> float:

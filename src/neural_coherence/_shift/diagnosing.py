@@ -16,7 +16,7 @@ from neural_coherence._results.diagnosis import Diagnosis, Shift
 from neural_coherence._results.notes import Kind, Note
 from neural_coherence._results.trajectories import TARGET
 from neural_coherence._settings import ProbeSettings
-from neural_coherence._shift.reference import Reading, Reference
+from neural_coherence._shift.reference import Observation, Reference
 
 TARGET_EXAMPLES = 64  # more gain nothing
 SURELY_UNSHIFTED = 0.6  # above this evidence, another mix of predictions may be a shift that was just missed
@@ -38,13 +38,13 @@ def diagnose_measured(measurement: Measurement) -> dict[str, Diagnosis]:
         }
 
 
-def read_target(reference: Reference, examples: Examples, role: str = TARGET) -> Reading:
+def read_target(reference: Reference, examples: Examples, role: str = TARGET) -> Observation:
     """No more of them than fit into one batch, which aligning needs."""
     fitting = max(8, ACCELERATOR_VALUES // reference.probe.layer_map.largest)
     return reference.read(examples.sample(min(TARGET_EXAMPLES, fitting)), role)
 
 
-def diagnosis_of(reference: Reference, target: Reading) -> Diagnosis:
+def diagnosis_of(reference: Reference, target: Observation) -> Diagnosis:
     evidence, notes = reference.evidence(target), tuple(_limits(reference))
     shifted, distances = evidence > 1, reference.distances(target.moments)
     kind: Shift = "inputs" if shifted else "none"

@@ -30,7 +30,7 @@ class UntestableError(CoherenceError):
 
 
 @dataclass(frozen=True)
-class Reading:
+class Observation:
     """Some examples, as the model sees them."""
 
     examples: Examples
@@ -86,7 +86,7 @@ class Reference:
             None if logits is None or self.labels is None else float((logits.argmax(1) == self.labels).mean())
         )
 
-    def read(self, examples: Examples, role: str = TARGET) -> Reading:
+    def read(self, examples: Examples, role: str = TARGET) -> Observation:
         stem, head = self.sites.stem, self.probe.layer_map.head
         channels, inputs = ChannelMoments(self.sites.layers), Patches(stem) if stem else None
         entering = Features(np.arange(len(examples)), head) if head else None
@@ -94,13 +94,13 @@ class Reference:
         moments = {stem.name: self._components(inputs.patches)} if stem and inputs else {}
         logits = found.get(Outputs.name)
         features = found.get(Features.name, None if logits is None else centred_rows(logits))
-        return Reading(examples, moments | channels.moments(), logits, features)
+        return Observation(examples, moments | channels.moments(), logits, features)
 
     def outputs(self, examples: Examples, role: str, *others: Collector, together: bool = False) -> Arrays:
         outputs = [Outputs(np.arange(len(examples)), self.probe.task)] if self.probe.task else []
         return (self.probe.run_together if together else self.probe.run)(examples, role, *others, *outputs)
 
-    def evidence(self, target: Reading) -> float:
+    def evidence(self, target: Observation) -> float:
         """Above 1, there is a shift."""
         return self._test.evidence(self.describe(target))
 
@@ -108,7 +108,7 @@ class Reference:
         """By site, as multiples of chance."""
         return {name: channels.distance(moments[name]) for name, channels in self.channels.items()}
 
-    def describe(self, reading: Reading) -> np.ndarray:
+    def describe(self, reading: Observation) -> np.ndarray:
         """[example, feature], from the stem and the early layers, which hardly tell classes apart."""
         early = [*self.channels][: bool(self.sites.stem) + max(2, len(self.sites.layers) // 2)]
         described = np.concatenate([self.channels[name].describe(reading.moments[name]) for name in early], 2)
