@@ -22,11 +22,11 @@ PLANS = {"standard": plan.standard, "paper": plan.paper}
 
 
 def publish(scenarios: list[Scenario], docs: Path) -> None:
-    """Replace each table in results.md, between its `<!-- name -->` and the next `<!-- end -->`."""
-    page = (docs / "results.md").read_text()
+    """Replace each table in the results page, between its `<!-- name -->` and the next `<!-- end -->`."""
+    page = (docs / "results" / "checkpoints.md").read_text()
     for name, table in tables.all_tables(scenarios).items():
         page = re.sub(rf"(<!-- {name} -->\n).*?(<!-- end -->)", rf"\g<1>{table}\n\2", page, flags=re.DOTALL)
-    (docs / "results.md").write_text(page)
+    (docs / "results" / "checkpoints.md").write_text(page)
     plots.draw(scenarios, docs / "figures" / "checkpoints.png")
 
 
@@ -37,7 +37,7 @@ def main() -> None:
     parser.add_argument("--plan", choices=PLANS, default="standard")
     parser.add_argument("--cache", type=Path, default=user_cache_path("ncoh-benchmark"))
     parser.add_argument("--workers", type=int, default=2, help="runs at once, on one thread each")
-    parser.add_argument("--publish", type=Path, help="the docs folder, to update results.md and its figure")
+    parser.add_argument("--publish", type=Path, help="the docs folder, to update the results and its figure")
     arguments = parser.parse_args()
     runs = [run for run in PLANS[arguments.plan]() if run.split == arguments.split]
     work = partial(examine, catalog=Catalog(arguments.data), cache=arguments.cache)

@@ -50,9 +50,12 @@ def test_the_papers_setting_runs_on_a_stand_in_and_resumes(tmp_path, monkeypatch
     assert examine(run, Catalog(tmp_path), tmp_path / "cache") == scenarios
 
     (tmp_path / "figures").mkdir()
-    (tmp_path / "results.md").write_text("Before\n<!-- overall -->\nstale\n<!-- end -->\nAfter\n")
+    (tmp_path / "results").mkdir()
+    (tmp_path / "results" / "checkpoints.md").write_text(
+        "Before\n<!-- overall -->\nstale\n<!-- end -->\nAfter\n"
+    )
     publish(scenarios, tmp_path)
-    page = (tmp_path / "results.md").read_text()
+    page = (tmp_path / "results" / "checkpoints.md").read_text()
     assert "stale" not in page
     assert "| source-val | +0.00" in page
     assert page.endswith("<!-- end -->\nAfter\n")
