@@ -16,6 +16,7 @@ from runs.opening import open_run
 from runs.small_runs import assert_same, scores, steps
 
 import neural_coherence as nc
+from neural_coherence._checkpoints.hub_model import fetched_if_published
 from neural_coherence._errors import CheckpointError, CoherenceError
 from neural_coherence._export.writing import write_checkpoint
 
@@ -151,3 +152,13 @@ def test_stages_are_separate_series(downloads, tmp_path):
 def test_a_repository_without_a_series(downloads, name, message):
     with pytest.raises(CoherenceError, match=message):
         open_run(f"hf://org/{name}")
+
+
+def test_one_model_goes_by_its_name_on_the_hub(monkeypatch, tmp_path):
+    model = hf.GPTNeoXForCausalLM(hf.GPTNeoXConfig(intermediate_size=8, **CONFIG))
+    model.save_pretrained(tmp_path)
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", lambda *args, **options: tmp_path)
+    for location in (fetched_if_published("org/name@v2"), ["hf://org/name@v2"]):
+        (checkpoint,) = (run := open_run(location)).checkpoints
+        assert checkpoint.path == checkpoint.location == "hf://org/name@v2"
+        assert_same(run.read(checkpoint, run.model().model), model.state_dict())

@@ -1,6 +1,7 @@
 """Training runs as their trainers left them: checkpoints, source scores and the model that fits them.
 
 discovery, steps    which files are the run's checkpoints, and in what order
+several_runs        which folders are runs, in a folder of runs
 checkpoint_file     what one of them says about itself
 folders             the files of one that is a folder
 trainers/           what differs by trainer: its log and how it names the architecture
@@ -11,22 +12,25 @@ files/              bytes to tensors, without running or mapping the file
 formats/            a checkpoint's keys to a model's, and back
 """
 
+import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import get_args
 
-from neural_coherence._checkpoints.discovery import find_series
+from neural_coherence._checkpoints.discovery import NotOneRunError, Series, find_series
+from neural_coherence._checkpoints.hub_model import Published, fetched_if_published
 from neural_coherence._checkpoints.records import Checkpoint, Fetched, Skipped
 from neural_coherence._checkpoints.run import SavedRun
 from neural_coherence._checkpoints.score_tables import given_scores, read_user_scores
 from neural_coherence._checkpoints.scores import Log, SourceScores, choose_scores
+from neural_coherence._checkpoints.several_runs import runs_in
 from neural_coherence._checkpoints.trainers import SCHEME, Hub, Trainer, trainer_of
 from neural_coherence._errors import CoherenceError
 from neural_coherence._settings import AnyPath, RunSettings, WeightsChoice
 
-__all__ = ["Checkpoint", "Fetched", "SavedRun", "Skipped", "open_run"]
+__all__ = ["Checkpoint", "Fetched", "SavedRun", "Skipped", "open_run", "runs_in"]
 
 
 def open_run(
@@ -42,8 +46,22 @@ def open_run(
     if isinstance(location, str) and location.startswith(SCHEME):
         trainer: Trainer = Hub(location)
     else:
-        trainer = trainer_of(find_series(location, settings.trust_pickle))
+        trainer = trainer_of(_series(location, settings.trust_pickle))
     return SavedRun(trainer, _source_scores(trainer, settings, read_log), settings.trust_pickle)
+
+
+def _series(location: AnyPath | Sequence[AnyPath], trust_pickle: bool) -> Series:
+    match location:
+        case [str(name)] if name.startswith(SCHEME):  # as a result names its one model
+            location = fetched_if_published(name)
+    try:
+        series = find_series(location, trust_pickle)
+    except NotOneRunError as error:
+        if not runs_in(location, trust_pickle):
+            raise
+        advice = f"To choose among its runs: ncoh select {shlex.quote(str(location))}"
+        raise NotOneRunError(f"{error}\n{advice}") from None
+    return replace(series, name=location.name) if isinstance(location, Published) else series
 
 
 def _source_scores(trainer: Trainer, settings: RunSettings, read_log: bool) -> SourceScores:

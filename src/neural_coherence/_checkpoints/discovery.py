@@ -17,22 +17,27 @@ from neural_coherence._checkpoints.steps import (
     candidate_steps,
     distinct,
     families,
-    holds_a_series,
     homes_of,
+    is_step_folder,
 )
+from neural_coherence._display.text import first_of
 from neural_coherence._errors import CheckpointError, CoherenceError
 from neural_coherence._results.notes import Kind, Note
 from neural_coherence._settings import AnyPath
 
 MAX_CHECKPOINTS = 10_000
 MAX_FILES = 200_000
-MAX_DEPTH = 5
+MAX_DEPTH = 8
 
 # Names that a trainer writes to again and again. With a number in it, "best" is a name like any other.
 _ALIAS = re.compile(
     r"(recovery|tmp)\b.*|(\D*[-_.])?(last|latest|best|final)([-_.]\D*)?(-v\d+\.ckpt)?|checkpoint\.\D+"
 )
 _AVERAGE = re.compile(r"avg|average|mean|soup|swa|merged", re.IGNORECASE)
+
+
+class NotOneRunError(CoherenceError):
+    """A folder's checkpoints cannot be put into one order of training."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +47,7 @@ class Series:
     root: Path | None = None  # the run's folder, unless it was given as a list
     skipped: Sequence[Skipped] = ()
     notes: Sequence[Note] = ()
+    name: str | None = None  # on the hub, of a sole checkpoint that lies in the hub's cache
 
 
 def find_series(location: AnyPath | Sequence[AnyPath], trust_pickle: bool) -> Series:
@@ -65,7 +71,15 @@ def _from_list(entries: Sequence[AnyPath], trust_pickle: bool) -> Series:
 
 
 def _from_folder(root: Path, trust_pickle: bool) -> Series:
-    files = _read_all(sorted(_candidates(root)), str(root), trust_pickle)
+    return arranged(root, files_in(root, trust_pickle), trust_pickle)
+
+
+def files_in(root: Path, trust_pickle: bool) -> list[CheckpointFile]:
+    return _read_all(sorted(_candidates(root)), str(root), trust_pickle)
+
+
+def arranged(root: Path, files: Sequence[CheckpointFile], trust_pickle: bool) -> Series:
+    """The one run that `files` are. Raises `NotOneRunError` if they are not."""
     reasons = {one.path: one.problem for one in files if one.problem}  # for leaving a file out
 
     def remaining() -> list[CheckpointFile]:
@@ -79,8 +93,9 @@ def _from_folder(root: Path, trust_pickle: bool) -> Series:
     if all(step is None for step in steps):
         if len(usable) > 1:
             _check_one_run(root, usable)
-            raise CoherenceError(
-                f"The checkpoints in {root} have no step, stored or in their names. "
+            raise NotOneRunError(
+                f"The checkpoints in {root} ({first_of([one.path.name for one in usable], 3)}) have no step, "
+                "stored or in their names. "
                 "Number the files, or pass them as a list in training order."
             )
         steps = [0]
@@ -93,7 +108,7 @@ def _from_folder(root: Path, trust_pickle: bool) -> Series:
             reasons[one.path] = "it has no step, stored or in its name"
         elif (first := by_step.setdefault(step, one)) is not one:
             if _sample(first, trust_pickle) != _sample(one, trust_pickle):
-                raise CoherenceError(
+                raise NotOneRunError(
                     f"{root} holds more than one run: {first.path.relative_to(root)} and "
                     f"{one.path.relative_to(root)} have different weights at step {step}. "
                     "Move one run away, or pass its files as a list."
@@ -170,7 +185,7 @@ def _candidates(root: Path) -> Iterator[Path]:
         has_weights = any(name in files for name in FOLDER_WEIGHTS)
         is_one_checkpoint = folder != root and (
             folder.suffix == ".ckpt"
-            or (has_weights and STEP_FOLDER.fullmatch(folder.name) and not holds_a_series(folder))
+            or (has_weights and is_step_folder(folder))
             or (not loose and not folders and re.fullmatch(r"checkpoint-\d+", folder.name))
         )
         if has_weights or is_one_checkpoint:
@@ -211,4 +226,4 @@ def _check_one_run(root: Path, files: Sequence[CheckpointFile]) -> None:
     homes = Counter(homes_of(files))
     if len(homes) > 1:
         listed = [f"  {home} ({count} saved)" for home, count in sorted(homes.items())]
-        raise CoherenceError("\n".join([f"{root} holds {len(homes)} runs. Pass one of:", *listed[:20]]))
+        raise NotOneRunError("\n".join([f"{root} holds {len(homes)} runs. Pass one of:", *listed[:20]]))

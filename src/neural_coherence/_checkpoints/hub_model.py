@@ -13,6 +13,14 @@ _FILES = ["*.safetensors", "*.json", "*.txt", "*.model", "*.spm", "*.jinja", "*.
 _OLDER_WEIGHTS = ["pytorch_model*.bin", "adapter_model.bin"]
 
 
+class Published(list[AnyPath]):
+    """A list of one checkpoint, which goes by its name on the hub."""
+
+    def __init__(self, name: str, folder: Path) -> None:
+        super().__init__([folder])
+        self.name = name
+
+
 def fetched_if_published(location: AnyPath | Sequence[AnyPath]) -> AnyPath | Sequence[AnyPath]:
     """The local folder of `hf://org/name[@REVISION]`, or of an `org/name` that is no path."""
     if not isinstance(location, str) or not (named := _NAME.fullmatch(location.removeprefix(SCHEME))):
@@ -24,4 +32,4 @@ def fetched_if_published(location: AnyPath | Sequence[AnyPath]) -> AnyPath | Seq
         folder = Path(hub.snapshot_download(repository, revision=revision, allow_patterns=_FILES))
         if not any(folder.glob("*.safetensors")):
             hub.snapshot_download(repository, revision=revision, allow_patterns=_OLDER_WEIGHTS)
-    return [folder]
+    return Published(SCHEME + location.removeprefix(SCHEME), folder)

@@ -20,7 +20,7 @@ class Checkpoint:
     @property
     def location(self) -> str:
         """Absolute, since a stored result is read from anywhere."""
-        return self.path if self.revision else str(Path(self.path).absolute())
+        return self.path if "://" in self.path else str(Path(self.path).absolute())
 
 
 @dataclass(frozen=True)

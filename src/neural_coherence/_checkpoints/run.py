@@ -91,8 +91,7 @@ class SavedRun:
             yield format_of(path, model)(path, shards, self.weights == "EMA", self._trust_pickle)
 
     def _shapes(self) -> Shapes:
-        for checkpoint in reversed(self.checkpoints):
-            path = Path(checkpoint.path)
+        for path in (one.path for one in reversed(self._trainer.files) if not self.address):
             with suppress(CheckpointError), open_checkpoint(path, self._trust_pickle) as shards:
                 return StateDict(path, shards).shapes
         return {}

@@ -50,15 +50,17 @@ def homes_of(files: Sequence[CheckpointFile]) -> list[Path]:
     return [homes[parent] for parent in parents]
 
 
-def holds_a_series(folder: Path) -> bool:
-    """Tells a run that is named like a step (a job's number, `lr1_epoch30`) from one checkpoint's folder."""
+def is_step_folder(folder: Path) -> bool:
+    """Tells one checkpoint's folder from a run that is named like a step: a job's number, `lr1_epoch30`."""
+    if not STEP_FOLDER.fullmatch(folder.name.lower()) or (folder / ".hydra").exists():
+        return False
     numbered = (
         entry
         for entry in folder.glob("*[0-9]*")
         if not FOLDER_PARTS.fullmatch(entry.name)
         and (entry.name.endswith(SUFFIXES) or STEP_FOLDER.fullmatch(entry.name))
     )
-    return next(numbered, None) is not None and next(numbered, None) is not None
+    return next(numbered, None) is None or next(numbered, None) is None
 
 
 def epoch_of(file: CheckpointFile) -> int | None:
@@ -80,7 +82,7 @@ def labelled_number(name: str, words: Sequence[str]) -> int | None:
 
 
 def _home(folder: Path) -> Path:
-    while STEP_FOLDER.fullmatch(folder.name.lower()) and not holds_a_series(folder):
+    while is_step_folder(folder):
         folder = folder.parent
     return folder
 

@@ -58,10 +58,10 @@ class Trainer:
         return [str(folder) for folder in self.folders]
 
     def checkpoint(self, path: Path, step: int, score: float | None) -> Checkpoint:
-        return Checkpoint(step, str(path), score)
+        return Checkpoint(step, self.series.name or str(path), score)
 
     def on_disk(self, checkpoint: Checkpoint, whole: bool) -> AbstractContextManager[Path]:
-        return nullcontext(Path(checkpoint.path))
+        return nullcontext(self.series.files[self.series.steps.index(checkpoint.step)].path)
 
     def epochs(self) -> dict[str, int]:
         return {str(one.path): epoch for one in self.files if (epoch := epoch_of(one)) is not None}
