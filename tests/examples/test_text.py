@@ -161,7 +161,7 @@ def test_text_that_mentions_a_path_is_text(tokenizer):
         ("a.jsonl", b'{"premise": "good", "hypothesis": "bad"}', "premise.*--text-column"),
         ("a.csv", b"good\nbad\n", "--text-column"),
         ("a.csv", b"text,label\n", "no examples"),
-        ("a.csv", b"text,label\n,1\n", "column 'text'.*no text"),
+        ("a.csv", b"text,label\n,1\n", "text in 'text'.*no text"),
         ("a.parquet", b"PAR1", "damaged"),
         ("a.docx", b"", "not of a kind"),
     ],

@@ -1,7 +1,8 @@
 """What a model says about the inputs that it takes."""
 
 import math
-from typing import Any
+from contextlib import suppress
+from typing import Any, cast
 
 from torch import nn
 
@@ -30,6 +31,19 @@ def padding_id(model: nn.Module) -> int:
     stated = [getattr(transformers_config(model), "pad_token_id", None)]
     stated += [module.padding_idx for module in model.modules() if isinstance(module, nn.Embedding)]
     return next((index for index in stated if isinstance(index, int) and index >= 0), 0)
+
+
+def vocabulary_size(model: nn.Module) -> float:
+    """Of a model that does not say which embedding is its tokens', the largest bounds it."""
+    for module in model.modules():
+        with suppress(AttributeError, NotImplementedError):
+            return int(cast(Any, module).get_input_embeddings().num_embeddings)
+    sizes = (module.num_embeddings for module in model.modules() if isinstance(module, nn.Embedding))
+    return max(sizes, default=math.inf)
+
+
+def generates(model: nn.Module) -> bool:
+    return any(hasattr(module, "generate") for module in model.modules())
 
 
 def max_positions(model: nn.Module) -> float:

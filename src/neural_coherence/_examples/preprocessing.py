@@ -1,8 +1,10 @@
-"""What turns a raw image, text or array row into the model's input. One object serves every domain."""
+"""What turns a raw image, clip, text or array row into the model's input. One object serves every domain."""
 
+import copy
 import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,22 +13,26 @@ from PIL.Image import Image, fromarray
 from torch import Tensor, nn
 
 from neural_coherence._errors import CoherenceError
+from neural_coherence._examples.audio import MAX_SECONDS, Audio
+from neural_coherence._examples.columns import Chat, TokenIds, Words, opened
 from neural_coherence._examples.image_recipe import (
     ImageOptions,
     ImageTransform,
     recipe_of_model,
     recipe_of_run,
 )
-from neural_coherence._examples.items import PLAIN, ArrayRow, as_tensors, is_array_input, is_numeric
+from neural_coherence._examples.items import IDS, PLAIN, ArrayRow, as_tensors, is_array_input, is_numeric
 from neural_coherence._examples.listing import NoteLog, UnreadableError
 from neural_coherence._examples.model_hints import comes_from, image_mode
-from neural_coherence._examples.pixels import MODES, PixelScale, opened, to_eight_bits
+from neural_coherence._examples.pixels import MODES, PixelScale, to_eight_bits
 from neural_coherence._examples.processors import (
+    AudioTransform,
     ProcessorTransform,
-    TextTransform,
+    find_feature_extractor,
     find_image_processor,
     find_tokenizer,
 )
+from neural_coherence._examples.tokens import TextTransform, Vocabulary
 from neural_coherence._results.notes import Kind
 from neural_coherence._settings import ProbeSettings
 
@@ -92,11 +98,20 @@ class Preprocessing:
 
     def apply(self, raw: object, notes: NoteLog, prepared: bool = False) -> object:
         """The model's input for one example. If `prepared`, arrays pass as they are, except from .npy."""
-        raw = opened(raw)
+        example = self._by_kind(opened(raw), notes, prepared)
+        if isinstance(example, Mapping) and IDS in example:
+            self._vocabulary.check(as_tensors(example)[IDS])
+        return example
+
+    def _by_kind(self, raw: object, notes: NoteLog, prepared: bool) -> object:
         if isinstance(raw, Image):
             return self._image(raw, notes)
-        if isinstance(raw, str):
+        if isinstance(raw, Audio):
+            return self._audio(raw, notes)
+        if isinstance(raw, str | Words | Chat):
             return self._text(raw, notes)
+        if isinstance(raw, TokenIds):
+            return self._vocabulary.fitted(raw, notes)
         if isinstance(raw, ArrayRow):
             return self._array(raw.values, notes)
         return self._array(raw, notes) if is_array_input(raw) and not prepared else raw
@@ -143,15 +158,25 @@ class Preprocessing:
         notes.say(self._image_transform.describe(image), kind=Kind.PREPROCESSING)
         return self._image_transform(image)
 
-    def _text(self, text: str, notes: NoteLog) -> object:
+    def _audio(self, audio: Audio, notes: NoteLog) -> object:
+        if audio.seconds > (limit := MAX_SECONDS if self.function else self._audio_transform.seconds):
+            notes.count(f"Cut to the first {limit:.3g} s")
+        if self.function is not None:
+            notes.say(f"Audio: {_USERS}, on mono samples.", kind=Kind.PREPROCESSING)
+            return self.function({"array": audio.samples.copy(), "sampling_rate": audio.rate})
+        return self._audio_transform(audio, notes)
+
+    def _text(self, raw: str | Words | Chat, notes: NoteLog) -> object:
+        plain: Any = raw.words if isinstance(raw, Words) else raw.messages if isinstance(raw, Chat) else raw
+        text = "".join(one["content"] for one in plain) if isinstance(raw, Chat) else "".join(plain)
         if len(text) > MAX_CHARACTERS:
             raise UnreadableError(f"it has {len(text):,} characters, and the limit is {MAX_CHARACTERS:,}")
         if not text.strip():
             raise UnreadableError("it is empty")
         if self.function is not None:
             notes.say(f"Text: {_USERS}.", kind=Kind.PREPROCESSING)
-            return self.function(text)
-        return self._text_transform(text, notes)
+            return self.function(copy.deepcopy(plain))
+        return self._text_transform(raw, notes)
 
     @cached_property
     def _image_transform(self) -> ImageTransform | ProcessorTransform:
@@ -165,7 +190,18 @@ class Preprocessing:
 
     @cached_property
     def _text_transform(self) -> TextTransform:
-        return TextTransform(*self.tokenizer(), self.model)
+        tokenizer, origin = self.tokenizer()
+        return TextTransform(tokenizer, origin, self.model, is_own=origin == _USERS or Path(origin).is_dir())
+
+    @cached_property
+    def _audio_transform(self) -> AudioTransform:
+        if self._processor is None:
+            return AudioTransform(*find_feature_extractor(self.model, self._places))
+        return AudioTransform(getattr(self._processor, "feature_extractor", self._processor), _USERS)
+
+    @cached_property
+    def _vocabulary(self) -> Vocabulary:
+        return Vocabulary(self.model)
 
 
 def _own_copy(raw: object) -> object:

@@ -1,22 +1,23 @@
-"""Tokenizers and image processors of transformers: finding them, in a run or on the hub, and calling them."""
+"""Tokenizers, image processors and feature extractors of transformers, in a run or on the hub."""
 
-import copy
+import math
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from PIL import Image
 from torch import nn
 
 from neural_coherence._errors import CoherenceError, require
+from neural_coherence._examples.audio import MAX_SECONDS, Audio
 from neural_coherence._examples.image_recipe import ImageOptions
-from neural_coherence._examples.items import IDS
+from neural_coherence._examples.items import MASK
 from neural_coherence._examples.listing import NoteLog
-from neural_coherence._examples.model_hints import max_positions, transformers_config
+from neural_coherence._examples.model_hints import transformers_config
 from neural_coherence._results.notes import Kind
 
-MAX_TOKENS = 8192  # for models that state no maximum, or one that no batch would fit in memory at
 _TOKENIZER_FILES = (
     *("tokenizer.json", "tokenizer_config.json", "tokenizer.model"),
     *("vocab.txt", "vocab.json", "spiece.model"),
@@ -25,23 +26,39 @@ _PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 
 
-class TextTransform:
-    """Padding is added later, a batch at a time, so no pad token is needed."""
+class AudioTransform:
+    """Runs a feature extractor on one clip at a time, so that no clip is normalised or padded by another."""
 
-    def __init__(self, tokenizer: Any, origin: str, model: nn.Module) -> None:
-        if not hasattr(tokenizer, "model_max_length"):
-            raise CoherenceError(f"The examples are text, but {origin} is a {type(tokenizer).__name__}.")
-        self._tokenizer = copy.deepcopy(tokenizer)  # a call overwrites its truncation and padding settings
-        self._length = int(min(tokenizer.model_max_length, max_positions(model), MAX_TOKENS))
-        self._description = f"Text (from {origin}): {type(tokenizer).__name__}, up to {self._length} tokens."
+    def __init__(self, extractor: Any, origin: str) -> None:
+        if not getattr(extractor, "sampling_rate", None):
+            raise CoherenceError(f"The examples are audio, but {origin} is a {type(extractor).__name__}.")
+        self._extractor, self._rate, self._main = (
+            extractor,
+            extractor.sampling_rate,
+            extractor.model_input_names[0],
+        )
+        short, long = (self._features(np.zeros(self._rate // part, np.float32)) for part in (2, 1))
+        self._has_window = short[self._main].shape == long[self._main].shape
+        self.seconds = min(_window(extractor), MAX_SECONDS) if self._has_window else MAX_SECONDS
+        self._description = (
+            f"Audio (from {origin}): mono, {self._rate:,} Hz, up to {self.seconds:.3g} s, "
+            f"through {type(extractor).__name__}."
+        )
 
-    def __call__(self, text: str, notes: NoteLog) -> Any:
+    def __call__(self, audio: Audio, notes: NoteLog) -> dict[str, np.ndarray]:
         notes.say(self._description, kind=Kind.PREPROCESSING)
-        encoded = self._tokenizer(text, return_attention_mask=True, verbose=False)
-        if len(encoded[IDS]) <= self._length:
-            return encoded
-        notes.count(f"Cut to {self._length} tokens")
-        return self._tokenizer(text, return_attention_mask=True, truncation=True, max_length=self._length)
+        if audio.rate != self._rate:
+            notes.count(f"Resampled from {audio.rate:,} Hz")
+        features = self._features(audio.resampled(self._rate)[: round(self.seconds * self._rate)])
+        if self._has_window:  # the model was trained on its padding too
+            return {name: values for name, values in features.items() if name != MASK}
+        # With a mask, the probe can tell whether padding reaches the clip, and then runs each clip alone.
+        features.setdefault(MASK, np.ones(len(features[self._main]), np.int32))
+        return features
+
+    def _features(self, samples: np.ndarray) -> dict[str, np.ndarray]:
+        batch = self._extractor(samples, sampling_rate=self._rate, return_tensors="pt")
+        return {name: values[0].numpy() for name, values in batch.items()}
 
 
 class ProcessorTransform:
@@ -74,10 +91,20 @@ def find_tokenizer(model: nn.Module, places: Sequence[str]) -> tuple[Any, str]:
         # With no vocabulary file, transformers builds a tokenizer that reads every word as unknown.
         if len(tokenizer) > len(tokenizer.all_special_ids) + 1:
             return tokenizer, place
+    raise _not_found("text, not a file,", "tokenizer", model, places)
+
+
+def find_feature_extractor(model: nn.Module, places: Sequence[str]) -> tuple[Any, str]:
+    if found := next(_load("AutoFeatureExtractor", _PROCESSOR_FILES, model, places), None):
+        return found
+    raise _not_found("audio,", "feature extractor", model, places)
+
+
+def _not_found(example: str, tool: str, model: nn.Module, places: Sequence[str]) -> CoherenceError:
     searched = ", ".join(_with_origin_of(model, places))
-    raise CoherenceError(
-        f"This is text, not a file, and no tokenizer was found{searched and ' in ' + searched}. "
-        "Save the tokenizer in the run's folder, or give it as preprocess."
+    return CoherenceError(
+        f"This is {example} and no {tool} was found{searched and ' in ' + searched}. "
+        f"Save the {tool} in the run's folder, or give it as preprocess."
     )
 
 
@@ -105,6 +132,13 @@ def _load(
                 ) from error
         else:
             yield loaded, place
+
+
+def _window(extractor: Any) -> float:
+    """In seconds, as Whisper and CLAP state it, or AST, whose frames of 25 ms start 10 ms apart."""
+    frames = getattr(extractor, "max_length", None) or math.inf
+    stated = (getattr(extractor, name, None) for name in ("chunk_length", "max_length_s"))
+    return float(next(filter(None, stated), frames / 100 + 0.015))
 
 
 def _sized(processor: Any, side: int) -> dict[str, Any]:

@@ -26,6 +26,7 @@ from neural_coherence._settings import ProbeSettings, RunSettings
 SHOWN = 24
 SIDE = 128  # pixels
 MAX_CHARACTERS, MAX_VALUES = 600, 24
+AUDIO_KEYS = ("input_values", "input_features")  # as feature extractors name their output
 SLACK = 0.02  # beyond black and white, which resampling may overshoot by
 
 
@@ -77,9 +78,16 @@ class Previewer:
         examples = examples.sample(sampled).at(rows)
         inputs = [_main_input(examples.batch([row])) for row in range(len(examples))]
         items: Sequence[Image.Image | str]
-        if all(map(_is_image, inputs)):
+        if (
+            isinstance(first := examples.batch([0]), dict)
+            and first.keys() & AUDIO_KEYS
+            and inputs[0].ndim < 3
+        ):
+            # Whisper alone has its frames last.
+            items, caption = _sounds([one.T for one in inputs] if [*first] == ["input_features"] else inputs)
+        elif all(map(_is_image, inputs)):
             items, caption = self._pictures(torch.stack(inputs).float())
-        elif real_tokens(examples.batch([0])) is not None and not inputs[0].is_floating_point():
+        elif real_tokens(first) is not None and not inputs[0].is_floating_point():
             items, caption = self._texts(inputs)
         else:
             items, caption = [_numbers(one) for one in inputs], "The values that the model was given."
@@ -160,6 +168,29 @@ def _thumbnail(pixels: np.ndarray) -> Image.Image:
     image = Image.fromarray(channels[..., 0] if len(pixels) == 1 else channels)
     image.thumbnail((SIDE, SIDE))
     return image
+
+
+def _sounds(clips: Sequence[Tensor]) -> tuple[list[Image.Image], str]:
+    """Time runs along the first axis of each."""
+    if clips[0].ndim == 1:
+        return [
+            _waveform(one.float().numpy()) for one in clips
+        ], "Waveforms, each at its own length and peak."
+    caption = "Spectrograms, each at its own length and range, without any padding."
+    return [_spectrogram(one.float().numpy()) for one in clips], caption
+
+
+def _waveform(samples: np.ndarray) -> Image.Image:
+    starts = np.arange(SIDE) * len(samples) // SIDE
+    levels = np.linspace(1, -1, SIDE + 1)[:, None] * np.abs(samples).max()
+    low, high = np.minimum.reduceat(samples, starts), np.maximum.reduceat(samples, starts)
+    return Image.fromarray(np.where((low <= levels[:-1]) & (high >= levels[1:]), 40, 255).astype(np.uint8))
+
+
+def _spectrogram(frames: np.ndarray) -> Image.Image:
+    frames = frames[: np.flatnonzero((frames != frames[-1]).any(1)).max(initial=0) + 1]
+    shades = (frames - frames.min()) / (np.ptp(frames) or 1)
+    return Image.fromarray((255 * (1 - shades.T[::-1])).astype(np.uint8)).resize((SIDE, SIDE))
 
 
 def _numbers(values: Tensor) -> str:

@@ -10,27 +10,30 @@ from pathlib import Path
 from typing import TypeVar
 
 from neural_coherence._errors import CoherenceError
+from neural_coherence._examples.audio import AUDIO_SUFFIXES, open_audio
 from neural_coherence._examples.files.arrays import ARRAY_SUFFIXES, list_array_file, read_array_example
 from neural_coherence._examples.files.folders import class_folders, without_annotations
 from neural_coherence._examples.files.parquet import list_parquet
-from neural_coherence._examples.files.text import list_json_lines, list_lines, list_table, read_text
+from neural_coherence._examples.files.text import list_json, list_lines, list_table, read_text
 from neural_coherence._examples.listing import Listing, UnreadableError, concatenate
 from neural_coherence._examples.pixels import IMAGE_SUFFIXES, open_image
 
 MAX_FILES = 2_000_000
 
 _File = TypeVar("_File")
-_IMAGE = "image"
+_IMAGE, _AUDIO = "image", "audio"
+_MEDIA = dict.fromkeys(IMAGE_SUFFIXES, _IMAGE) | dict.fromkeys(AUDIO_SUFFIXES, _AUDIO)
 _FILE_READERS: dict[str, Callable[[Path, str | None], Listing]] = {
     ".txt": lambda path, _: list_lines(path),
-    **dict.fromkeys((".jsonl", ".ndjson"), list_json_lines),
+    **dict.fromkeys((".jsonl", ".ndjson", ".json"), list_json),
     **dict.fromkeys((".csv", ".tsv"), list_table),
     **dict.fromkeys(ARRAY_SUFFIXES, lambda path, _: list_array_file(path)),
 }
-_KINDS = (_IMAGE, ".parquet", *_FILE_READERS)
+_KINDS = (_IMAGE, _AUDIO, ".parquet", *_FILE_READERS)
 # Inside a folder, a file of these kinds is one example.
 _EXAMPLE_READERS: dict[str, Callable[[str], object]] = {
     _IMAGE: open_image,
+    _AUDIO: open_audio,
     ".txt": lambda path: read_text(path).strip(),
     ".npy": read_array_example,
 }
@@ -59,9 +62,11 @@ def list_paths(patterns: Sequence[str], text_column: str | None) -> Listing:
 
 
 def _list_files(kind: str, files: Sequence[str], text_column: str | None) -> Listing:
-    if kind == _IMAGE:
-        images, notes = _images_among(files)
-        return Listing(len(images), lambda row: open_image(images[row]), images.__getitem__, (), notes)
+    if kind in (_IMAGE, _AUDIO):
+        media, notes = _images_among(files) if kind == _IMAGE else (files, ())
+        return Listing(
+            len(media), lambda row: _EXAMPLE_READERS[kind](media[row]), media.__getitem__, (), notes
+        )
     if kind == ".parquet":
         return list_parquet([Path(file) for file in files], text_column)
     if kind not in _FILE_READERS:
@@ -79,9 +84,7 @@ def _list_folder(folder: str, text_column: str | None) -> Listing:
     # Sorted by class, then folder, then name, as torchvision's ImageFolder has them.
     found = sorted(_bounded(_walk(folder, "", frozenset()), folder))
     kinds = Counter(_kind(file) for _, _, file in found)
-    # Text and tables that lie among images are their captions and annotations.
-    kind = _IMAGE if kinds[_IMAGE] else max(_KINDS, key=kinds.__getitem__)
-    if not kinds[kind]:
+    if not (kind := _main_kind(kinds)):
         raise CoherenceError(f"{folder} holds no files of a kind that can be read: {', '.join(_KINDS)}.")
     files = [file for _, _, file in found if _kind(file) == kind]
     others = [f"{count} {other or 'unnamed'}" for other, count in kinds.most_common(6) if other != kind]
@@ -94,9 +97,17 @@ def _list_folder(folder: str, text_column: str | None) -> Listing:
     return replace(listing, notes=notes + listing.notes)
 
 
+def _main_kind(kinds: Counter[str]) -> str | None:
+    """Text and tables among images or audio are their annotations, and JSON beside anything its metadata."""
+    for rivals in ((_IMAGE, _AUDIO), [kind for kind in _KINDS if kind != ".json"], [".json"]):
+        if kinds[kind := max(rivals, key=kinds.__getitem__)]:
+            return kind
+    return None
+
+
 def _list_classes(folder: str, kind: str, files: list[str]) -> Listing:
     """One example a file, labelled by its subfolder."""
-    notes: tuple[str, ...] = (f"Each {kind} file in {folder} is one example.",)
+    notes = (f"Each {kind} file in {folder} is one example.",) * (kind != _AUDIO)
     if kind == _IMAGE:
         files, notes = _images_among(files)
     homes = [os.path.dirname(file) for file in files]  # noqa: PTH120 (a Path for each file is slow)
@@ -141,8 +152,9 @@ def _expand(pattern: str) -> list[str]:
         return [path]
     matches = sorted(_bounded(glob.iglob(path, recursive=True), pattern))  # noqa: PTH207 (absolute patterns)
     # A pattern such as photos/* also matches notes; one such as photos/** matches a folder and its files.
-    files = [match for match in matches if _kind(match) in _KINDS]
-    matches = [file for file in files if _kind(file) == _IMAGE] or files or matches
+    main = _main_kind(Counter(map(_kind, matches)))
+    wanted = {main} if main in (_IMAGE, _AUDIO) else set(_KINDS) - {".json"}
+    matches = [match for match in matches if _kind(match) in wanted] or matches
     if not matches:
         hint = " Give text as a list of strings." if " " in pattern and _kind(pattern) not in _KINDS else ""
         raise CoherenceError(f"There is no such file or folder: {pattern[:200]!r}.{hint}")
@@ -158,7 +170,7 @@ def _bounded(files: Iterable[_File], place: str) -> list[_File]:
 
 def _kind(path: str) -> str:
     suffix = os.path.splitext(path)[1].lower()  # noqa: PTH122 (a Path for each of a million files is slow)
-    return _IMAGE if suffix in IMAGE_SUFFIXES else suffix
+    return _MEDIA.get(suffix, suffix)
 
 
 def _looks_like_path(text: str) -> bool:

@@ -1,17 +1,18 @@
-"""Parquet in the Hugging Face layout: an image or a text column, and perhaps a label column."""
+"""Parquet in the Hugging Face layout: a column of images, audio or text, and perhaps a label column."""
 
 import json
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import lru_cache, partial
-from io import BytesIO
 from pathlib import Path
 from typing import Any
 
 from neural_coherence._errors import CoherenceError, require
-from neural_coherence._examples.items import choose_text_column, label_column
-from neural_coherence._examples.listing import Listing, UnreadableError, concatenate
-from neural_coherence._examples.pixels import open_image
+from neural_coherence._examples.columns import Columns, choose_columns
+from neural_coherence._examples.items import label_column
+from neural_coherence._examples.listing import Listing, concatenate
+
+PEEKED = 32  # rows whose values show what each column holds
 
 
 def list_parquet(shards: Sequence[Path], text_column: str | None) -> Listing:
@@ -22,30 +23,36 @@ def list_parquet(shards: Sequence[Path], text_column: str | None) -> Listing:
         with parquet.ParquetFile(path) as file:
             return file.read_row_group(group, columns=list(columns))
 
-    def fetch(path: Path, group: int, columns: tuple[str, ...], row: int) -> object:
-        table = read_group(path, group, columns)
-        value, *label = (table[column][row].as_py() for column in columns)
-        return _decoded(value, path), *label
+    def fetch(path: Path, group: int, inputs: Columns, label: str | None, row: int) -> object:
+        names = (*inputs.names, *inputs.beside, *([label] if label else []))
+        (record,) = read_group(path, group, names).slice(row, 1).to_pylist()
+        return inputs.read(record, path.parent), record.get(label)
 
     groups = []
+    chosen: dict[str, Columns] = {}  # by the schema, so that only one of many shards is looked into
     for path in shards:
         try:
-            with parquet.ParquetFile(path) as file:
+            with parquet.ParquetFile(path, pre_buffer=False) as file:
                 schema, metadata = file.schema_arrow, file.metadata
+                if not metadata.num_rows:
+                    continue
                 label = label_column(schema.names)
+                notes: tuple[str, ...] = ()
+                if (inputs := chosen.get(key := str(schema.remove_metadata()))) is None:
+                    inputs = chosen[key] = choose_columns(
+                        next(file.iter_batches(PEEKED)).to_pylist(), text_column
+                    )
+                    notes = (f"The examples of {path} are {inputs}.",)
                 has_names = label is not None and _is_text(schema.field(label).type)
                 names = (
                     file.read(columns=[label])[label].unique().drop_null().to_pylist() if has_names else []
                 )
         except (arrow.ArrowException, OSError) as error:
             raise CoherenceError(f"{path} is damaged, or is not a Parquet file ({error}).") from error
-        column = _input_column(schema, text_column)
-        columns = (column, label) if label else (column,)
-        notes = (f"The examples of {path} are its column {column!r}.",) if path == shards[0] else ()
         label_names, start = _class_label_names(schema, label), 0
         for group in range(metadata.num_row_groups):
             rows = metadata.row_group(group).num_rows
-            read, name = partial(fetch, path, group, columns), partial(_name, path, start)
+            read, name = partial(fetch, path, group, inputs, label), partial(_name, path, start)
             groups.append(Listing(rows, read, name, tuple(sorted(names)), notes, label_names))
             start += rows
     return concatenate(groups)
@@ -60,30 +67,8 @@ def _class_label_names(schema: Any, label: str | None) -> tuple[str, ...]:
     return ()
 
 
-def _input_column(schema: Any, text_column: str | None) -> str:
-    images = [field.name for field in schema if str(field.type).startswith("struct<bytes:")]
-    if images and not text_column:
-        return str(images[0])
-    texts = [field.name for field in schema if _is_text(field.type)]
-    if not texts:
-        raise CoherenceError(
-            f"None of the columns {schema.names} holds images or text. Save numbers as .npy."
-        )
-    return choose_text_column(texts, text_column)
-
-
 def _is_text(kind: Any) -> bool:
     return str(kind).removeprefix("dictionary<values=").startswith(("string", "large_string"))
-
-
-def _decoded(value: Any, shard: Path) -> object:
-    if isinstance(value, str):
-        return value
-    if value and value["bytes"]:
-        return open_image(BytesIO(value["bytes"]))
-    if value and value.get("path"):
-        return open_image(str(shard.parent / value["path"]))
-    raise UnreadableError("it is empty")
 
 
 def _name(path: Path, start: int, row: int) -> str:

@@ -1,4 +1,4 @@
-"""Files of text: .txt, JSON lines, CSV and TSV."""
+"""Files of text: .txt, JSON, JSON lines, CSV and TSV."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -8,7 +8,8 @@ from typing import Any
 
 from neural_coherence._csv_tables import read_table
 from neural_coherence._errors import CoherenceError
-from neural_coherence._examples.items import TEXT_KEYS, choose_text_column, label_column
+from neural_coherence._examples.columns import TEXT_KEYS, choose_columns, is_blank
+from neural_coherence._examples.items import label_column
 from neural_coherence._examples.listing import Listing, UnreadableError
 
 MAX_TEXT_BYTES = 1 << 30
@@ -25,24 +26,24 @@ def read_text(path: str | Path) -> str:
 
 
 def list_lines(path: Path) -> Listing:
-    lines = _lines(path)
+    lines = _lines(read_text(path))
     numbers, texts = list(lines), list(lines.values())
     note = f"Each line of a {path.suffix} file is one example."
     return Listing(len(texts), texts.__getitem__, lambda row: f"line {numbers[row]} of {path}", (), (note,))
 
 
-def list_json_lines(path: Path, text_column: str | None) -> Listing:
+def list_json(path: Path, text_column: str | None) -> Listing:
+    """One document, or one value a line: the datasets library writes lines under either suffix."""
+    text = read_text(path)
+    whole = _json(text) if path.suffix.lower() == ".json" else None
+    values = _lines(text) if whole is None else dict(enumerate(_rows_of(whole), 1))
     records = []
-    for number, line in _lines(path).items():
-        try:
-            record = json.loads(line)
-        except (ValueError, RecursionError):
-            record = None
-        if not isinstance(record, dict | str):
-            raise CoherenceError(
-                f'Line {number} of {path} is not one JSON object, such as {{"text": "..."}}.'
-            )
-        records.append({"text": record} if isinstance(record, str) else record)
+    for number, value in values.items():
+        record = _json(value) if whole is None else value
+        if not isinstance(record, dict | list | str):
+            where = f"Line {number}" if whole is None else f"Item {number}"
+            raise CoherenceError(f'{where} of {path} is not one JSON object, such as {{"text": "..."}}.')
+        records.append(record if isinstance(record, dict) else {_bare_name(record): record})
     return _list_records(path, records, text_column)
 
 
@@ -69,20 +70,45 @@ def list_table(path: Path, text_column: str | None) -> Listing:
 def _list_records(path: Path, records: Sequence[Mapping[str, Any]], text_column: str | None) -> Listing:
     if not records:
         raise CoherenceError(f"{path} holds no examples.")
-    names = {name: None for record in records for name, value in record.items() if isinstance(value, str)}
-    column = choose_text_column(names, text_column)
-    rows = [row for row, record in enumerate(records) if str(record.get(column) or "").strip()]
-    texts = [str(records[row][column]) for row in rows]
+    columns = choose_columns(records, text_column)
+    rows = [row for row, record in enumerate(records) if not is_blank(record.get(columns.names[0]))]
     label = label_column({name: None for record in records for name in record})
     labels = _typed([records[row].get(label) if label else None for row in rows])
-    notes = [f"The text of {path} is its column {column!r}."]
+    notes = [f"The examples of {path} are {columns}."]
     if len(rows) < len(records):
-        notes.append(f"Left out {len(records) - len(rows)} of the rows of {path}: they have no text.")
+        notes.append(
+            f"Left out {len(records) - len(rows)} of the rows of {path}: they have no {columns.form}."
+        )
     return Listing(
         len(rows),
-        lambda position: (texts[position], labels[position]),
+        lambda position: (columns.read(records[rows[position]], path.parent), labels[position]),
         lambda position: f"record {rows[position] + 1} of {path}",
-        notes=tuple(notes),
+        tuple(sorted({label for label in labels if isinstance(label, str) and label})),
+        tuple(notes),
+    )
+
+
+def _json(text: str) -> Any:
+    """None if it is no JSON."""
+    with suppress(ValueError, RecursionError):
+        return json.loads(text)
+    return None
+
+
+def _rows_of(document: Any) -> Sequence[Any]:
+    if not isinstance(document, dict):
+        return document if isinstance(document, list) else [document]
+    if document and all(isinstance(column, dict) for column in document.values()):  # as pandas writes a table
+        rows = next(iter(document.values()))
+        return [{name: column.get(row) for name, column in document.items()} for row in rows]
+    data = document.get("data")
+    return data if isinstance(data, list) and data and isinstance(data[0], dict) else [document]
+
+
+def _bare_name(value: str | list[Any]) -> str:
+    """The column that a value stands for if it is given without one."""
+    return (
+        "text" if isinstance(value, str) else "messages" if value and isinstance(value[0], dict) else "tokens"
     )
 
 
@@ -103,7 +129,7 @@ def _number(cell: Any) -> float | None:
         return None
 
 
-def _lines(path: Path) -> dict[int, str]:
+def _lines(text: str) -> dict[int, str]:
     """The lines that are not blank, by their numbers."""
-    lines = read_text(path).split("\n")  # splitlines would also split inside a JSON string
+    lines = text.split("\n")  # splitlines would also split inside a JSON string
     return {number: line.strip() for number, line in enumerate(lines, 1) if line.strip()}
