@@ -1,0 +1,7 @@
+import pytest
+from training.trainings import network
+
+
+@pytest.fixture
+def model():
+    return network()
