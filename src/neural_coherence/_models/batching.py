@@ -15,6 +15,7 @@ MAX_BATCH = 128
 # many that reading them once more for each batch costs more.
 CPU_VALUES, WEIGHTS_A_VALUE = 1 << 22, 24
 ACCELERATOR_VALUES = 1 << 27
+INSTANCE_NORMS = (nn.InstanceNorm1d, nn.InstanceNorm2d, nn.InstanceNorm3d)  # they keep the examples apart
 
 
 def suitable_batch_size(caller: Caller, layer_map: LayerMap, sets: Sequence[Examples]) -> int:
@@ -31,5 +32,5 @@ def suitable_batch_size(caller: Caller, layer_map: LayerMap, sets: Sequence[Exam
 
 def uses_batch_statistics(model: nn.Module) -> bool:
     """Even in eval mode, as few-shot learners often do."""
-    norms = (module for module in model.modules() if isinstance(module, nn.modules.batchnorm._BatchNorm))
-    return any(norm.running_mean is None for norm in norms)
+    norms = (module for module in model.modules() if not isinstance(module, INSTANCE_NORMS))
+    return any(getattr(norm, "running_mean", False) is None for norm in norms)

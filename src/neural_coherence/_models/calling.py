@@ -101,7 +101,8 @@ def unwrapped(model: object) -> nn.Module:
         raise CoherenceError(f"model must be a torch.nn.Module, not {type(model).__name__}.")
     if isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
         return unwrapped(model.module)
-    return unwrapped(model._orig_mod) if "_orig_mod" in model._modules else model
+    compiled = dict(model.named_children()).get("_orig_mod")
+    return model if compiled is None else unwrapped(compiled)
 
 
 def usual_forward(model: nn.Module, batch: Batch) -> object:

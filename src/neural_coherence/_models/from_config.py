@@ -36,8 +36,8 @@ def from_config(settings: dict[str, Any], origin: object, shapes: Shapes | None 
     try:
         with quiet_transformers():
             config = kind.config_class.from_dict(settings)
-            config._attn_implementation = config._experts_implementation = None  # see _LOCAL_CODE_ONLY
-            model = kind._from_config(config, **options)  # what AutoModel.from_config calls
+            # What AutoModel.from_config calls. That one chooses the class itself, and the run has named it.
+            model = kind._from_config(config, **_LOCAL_CODE_ONLY, **options)
     except Exception as error:  # each architecture validates its config in its own way
         raise CoherenceError(f"Cannot build {names[0]} from {origin}: {error}") from error
     return BuiltModel(model, description=f"{names[0]} from config.json")

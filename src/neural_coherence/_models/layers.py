@@ -66,19 +66,19 @@ def find_layers(
     token_axes = _token_finder(watcher, batch(2), pair)
     found: dict[Call, Layer] = {}
     layouts: dict[Call, Layout] = {}
-    entered: list[tuple[int, dict[int, int]]] = []
+    entered: list[tuple[int, dict[torch.UntypedStorage, int]]] = []
     differing: list[Call] = []
     mask = real_tokens(three := batch(3))
 
     def enter(inputs: Sequence[object]) -> None:
-        entered.append((len(found), {_storage(x): x._version for x in inputs if _is_plain(x)}))
+        entered.append((len(found), {x.untyped_storage(): x._version for x in inputs if _is_plain(x)}))
 
     def leave(call: Call, output: Tensor | None) -> None:
         (module, earlier), (found_before, inputs) = call, entered.pop()
         if output is None or call not in pair or (layout := _layout(pair[call], output)) is None:
             return
         layouts[call] = layout = replace(layout, token_axes=token_axes(call, layout))
-        is_its_input = inputs.get(_storage(output)) == output._version  # or a view of it, unchanged
+        is_its_input = inputs.get(output.untyped_storage()) == output._version  # or a view of it, unchanged
         if not (is_its_input or len(found) > found_before or isinstance(module, RESHAPES)):
             name = watcher.names[module] + (f"#{earlier + 1}" if earlier else "")
             found[call] = Layer(name, call, layout, layout.flatten(output, 3, mask).shape[1])
@@ -263,10 +263,6 @@ def _is_plain(value: object) -> TypeGuard[Tensor]:
 
 def _split_shape(layout: Layout, of_two: torch.Size) -> torch.Size:
     return layout.split(torch.empty(of_two, device="meta"), 2).shape
-
-
-def _storage(tensor: Tensor) -> int:
-    return int(tensor.untyped_storage()._cdata)
 
 
 def is_chosen(name: str, include: Sequence[str], exclude: Sequence[str] = ()) -> bool:
