@@ -74,6 +74,7 @@ def gpt(**options):
         ({"tokens": [1, 6]}, "<s> good"),
         ({"prompt": "good", "messages": [ASKED, ANSWERED]}, TALK),
         ({"messages": json.dumps([ASKED, ANSWERED])}, TALK),
+        ({"messages": [json.dumps(ASKED), json.dumps(ANSWERED)]}, TALK),
         ({"conversations": [{"from": "human", "value": "good"}, {"from": "gpt", "value": "bad"}]}, TALK),
         ({"prompt": "good", "completion": "bad"}, TALK),
         ({"prompt": [ASKED], "completion": [ANSWERED]}, TALK),

@@ -51,7 +51,7 @@ class TokenIds:
 
 
 class Form(StrEnum):
-    MEDIA = "images or audio"
+    MEDIA = "media"
     TEXT = "text"
     WORDS = "lists of words"
     IDS = "token ids"
@@ -151,8 +151,8 @@ def _key(name: object) -> str:
 
 
 def _parsed(value: Any) -> Any:
-    """Tables often keep a list as its JSON, and pandas as an array."""
-    if isinstance(value, str) and value.startswith("["):
+    """Tables often keep a list or an object as its JSON, and pandas a list as an array."""
+    if isinstance(value, str) and value.startswith(("[", "{")):
         with suppress(ValueError, RecursionError):
             return json.loads(value)
     return value.tolist() if isinstance(value, np.ndarray) else value
@@ -167,8 +167,8 @@ def _form(name: str, value: Any) -> Form | None:
     if isinstance(value, str):
         return Form.TEXT
     first = value[0] if isinstance(value, list) and value else None
-    if isinstance(first, Mapping):
-        return Form.CHAT if "role" in first or "from" in first else None
+    if isinstance(turn := _parsed(first), Mapping) and ("role" in turn or "from" in turn):
+        return Form.CHAT
     if isinstance(first, str | int | float):
         is_text = any(isinstance(part, str) for part in value)
         return Form.WORDS if is_text else Form.IDS
@@ -217,12 +217,12 @@ def _chat(values: Sequence[Any], beside: Record) -> Chat:
     ):
         if not is_blank(value):
             turns += value if isinstance(value, list) else [{"role": role, "content": value}]
-    messages = [_message(turn) for turn in turns]
+    messages = [_message(_parsed(turn)) for turn in turns]
     if [message["role"] for message in messages[:2]] == ["system"] * 2:  # the column repeats the first turn
         del messages[0]
     tools = beside.get("tools")
     is_pair = len(values) == 2 and isinstance(values[0], str)
-    return Chat(messages, tools if isinstance(tools, list) and tools else None, is_pair)
+    return Chat(messages, [*map(_parsed, tools)] if isinstance(tools, list) else None, is_pair)
 
 
 def _message(turn: object) -> dict[str, Any]:
