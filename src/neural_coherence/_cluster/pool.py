@@ -1,11 +1,14 @@
 """An ordered map over Ray actors.
 
-Tasks would load the model anew for each item on a GPU. And Ray retries an actor's call only on that actor,
-which waits forever once its node is lost and the other workers fill the rest. So the retries are here.
+The retries are here, since Ray's own do not serve. A task on a GPU gets a new process and would load the
+model anew, or else its process outlives us and keeps that GPU's memory. An actor's call is retried only on
+that actor: once its node is lost, a few retries are spent before Ray notices, and endless ones wait for
+room that the other workers hold.
 """
 
 import pickle
 import sys
+from collections import deque
 from collections.abc import Callable, Generator, Sequence
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -17,6 +20,7 @@ from neural_coherence._errors import CoherenceError, require
 State = TypeVar("State")
 Result = TypeVar("Result")
 Job = Callable[[State, Any], Result]
+Answer = bytes | Exception | str  # the result, what was raised, or how the worker died
 
 ATTEMPTS = 3
 PATIENCE_SECONDS = 30.0  # without any worker, between two lines that say so
@@ -42,30 +46,28 @@ class Pool(Generic[State]):
 
     def map(self, job: Job[State, Result], items: Sequence[object]) -> Generator[Result, None, None]:
         """The results in order. What `job` raises is raised here, once the results before it are out."""
-        shipped, waiting, deaths = self._ray.put(pack(job)), list(range(len(items))), [0] * len(items)
-        answers: dict[int, bytes | Exception] = {}
+        shipped, waiting, attempts = self._ray.put(pack(job)), deque(range(len(items))), [0] * len(items)
+        answers: dict[int, Answer] = {}
         try:
-            for position in range(len(items)):
+            for position, item in enumerate(items):
                 while position not in answers:
                     self._grow(len(waiting) + len(self._busy))
                     call = self._wait([*(self._free if waiting else ()), *self._busy])
                     if call in self._free:
-                        worker, index = self._free.pop(call), waiting.pop(0)
+                        worker, index = self._free.pop(call), waiting.popleft()
                         self._busy[worker.run.remote(shipped, items[index])] = worker, index
+                        attempts[index] += 1
                     elif call in self._busy:
                         index, answer = self._busy[call][1], self._answer(call)
-                        if not isinstance(answer, str):
-                            answers[index] = answer
-                            continue
-                        deaths[index] += 1
-                        if deaths[index] < ATTEMPTS:
-                            waiting.insert(0, index)
+                        if isinstance(answer, str) and attempts[index] < ATTEMPTS:
+                            waiting.appendleft(index)
                         else:
-                            message = f"{ATTEMPTS} Ray workers died on {items[index]}. Ray says: {answer}"
-                            answers[index] = CoherenceError(message)
-                if isinstance(result := answers.pop(position), Exception):
-                    raise result
-                yield pickle.loads(result)
+                            answers[index] = answer
+                if isinstance(answer := answers.pop(position), str):
+                    raise CoherenceError(f"{ATTEMPTS} Ray workers died on {item}. Ray says: {answer}")
+                if isinstance(answer, Exception):
+                    raise answer
+                yield pickle.loads(answer)
         finally:
             if self._busy:
                 self.close()
@@ -83,9 +85,8 @@ class Pool(Generic[State]):
             print(f"Waiting for Ray to start a worker with {self._needs}. See `ray status`.", file=sys.stderr)
         return next(iter(ended), None)
 
-    def _answer(self, call: Any) -> bytes | Exception | str:
-        """The result, what was raised, or how the worker died."""
-        answer: bytes | Exception
+    def _answer(self, call: Any) -> Answer:
+        answer: Answer
         try:
             answer = self._ray.get(call)
         except self._ray.exceptions.RayTaskError as error:

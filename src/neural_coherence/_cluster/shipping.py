@@ -1,6 +1,6 @@
 """Objects as bytes. Installed libraries go by name, and the user's own code goes along.
 
-A runtime environment would not do: it cannot be added to a session that is open, uploads whole folders
+A runtime environment would not do: it cannot add local files to a session that is open, uploads whole folders
 with the data in them, and imports modules afresh, without the values that their globals have now.
 """
 
