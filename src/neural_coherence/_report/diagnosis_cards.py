@@ -12,7 +12,9 @@ def diagnosis_cards(found: Diagnosis) -> list[Card]:
     if found.score is None or found.interval is None:
         return [
             shift,
-            Card("Expect", "No estimate", "That takes a classifier, and labelled source examples."),
+            Card(
+                "Expect", "No estimate", "That takes a single-label classifier, and labelled source examples."
+            ),
         ]
     low, high = found.interval
     detail = f"90% interval {low:.0%} to {high:.0%}. On the source, the accuracy is {found.source_score:.0%}."

@@ -33,14 +33,18 @@ def checkpoint_chapter(target: str, choice: Selection) -> Chapter:
             _usual(choice),
             confidence_card(choice),
         ],
-        reasons=[
-            f"The rule {choice.method} {choice.verdict.explanation}",
-            _LIMIT + _NEW_HEAD_LIMIT * (choice.head == "new"),
-        ],
+        reasons=[f"The rule {choice.method} {choice.verdict.explanation}", *_limit(choice)],
         warnings=_cut(choice.warnings),
         sections=list(sections(choice)),
         settings=_settings(choice),
     )
+
+
+def _limit(choice: Selection) -> list[str]:
+    """That benchmark is of classifiers."""
+    if choice.head == "new":
+        return [_LIMIT + _NEW_HEAD_LIMIT]
+    return [_LIMIT] if choice.run.header.task == "classification" else []
 
 
 def _pick(choice: Selection) -> Card:

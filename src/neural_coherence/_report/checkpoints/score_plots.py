@@ -63,15 +63,24 @@ def parts(time: Timeline, source: np.ndarray, target: np.ndarray) -> Figure:
     return figure
 
 
-def agreement(time: Timeline, values: np.ndarray, classes: np.ndarray) -> Figure:
+def agreement(time: Timeline) -> Figure:
+    values = time.choice.verdict.parts["agreement"].T
     figure, (axes,) = canvas.panel("Each example's agreement with the run", HEIGHT)
     high = np.ceil(100 * values.max()) / 100
     low = min(np.floor(100 * values.min()) / 100, high - 0.01)
     scale = {low: f"{low:.2f}, least", high: f"{high:.2f}, most"}
     canvas.heat_map(axes, values, time.span, canvas.RISING, scale)
-    canvas.name_rows(axes, [f"#{row}, class {guess}" for row, guess in enumerate(classes, 1)], 10)
+    canvas.name_rows(axes, _examples(time.choice), 10)
     time.mark(axes)
     return figure
+
+
+def _examples(choice: Selection) -> list[str]:
+    """By their place in the target, and with the run's guess where that is one class."""
+    numbers = [f"#{row + 1}" for row in choice.run.target_domain.kept_rows]
+    if (guesses := choice.verdict.parts.get("consensus")) is None:
+        return numbers
+    return [f"{number}, class {guess}" for number, guess in zip(numbers, guesses, strict=True)]
 
 
 def resamples(time: Timeline) -> Figure:

@@ -75,23 +75,22 @@ def _evidence(time: Timeline) -> Section:
         "Checkpoints far below the rest run off the plot."
     )
     plots = [Plot("evidence", caption, partial(score_plots.parts, time, parts["source"], parts["target"]))]
-    lead = "A checkpoint loses points where target examples collapse together while the source's stay apart."
+    lead = f"The rule goes by {time.choice.evidence}."
+    if "spread" in parts:
+        lead = (
+            "A checkpoint loses points where target examples collapse together and the source's stay apart."
+        )
     if "agreement" in parts:
         lead = (
             "The run as a whole tends to guess the target's labels better than one checkpoint does, "
             "so each checkpoint is scored against that guess."
         )
+        guess = ", with the class that the run as a whole guesses for it" * ("consensus" in parts)
         caption = (
-            "A row is a target example, with the class that the run as a whole guesses for it. "
+            f"A row is a target example{guess}. "
             "The target's part of the score is the mean of a column, weighted by how many examples there are."
         )
-        plots.append(
-            Plot(
-                "agreement",
-                caption,
-                partial(score_plots.agreement, time, parts["agreement"].T, parts["consensus"]),
-            )
-        )
+        plots.append(Plot("agreement", caption, partial(score_plots.agreement, time)))
     return Section("The evidence that decided", lead, plots)
 
 
