@@ -26,6 +26,7 @@ WRITERS = {
     "a.jsonl": lambda frame, path: frame.to_json(path, orient="records", lines=True),
     "lines.json": lambda frame, path: frame.to_json(path, orient="records", lines=True),
     "records.json": lambda frame, path: frame.to_json(path, orient="records", indent=2),
+    "records.jsonl": lambda frame, path: frame.to_json(path, orient="records", indent=2),
     "columns.json": lambda frame, path: frame.to_json(path),
     "table.json": lambda frame, path: frame.to_json(path, orient="table"),
     "a.parquet": lambda frame, path: frame.to_parquet(path),

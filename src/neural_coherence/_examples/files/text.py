@@ -33,9 +33,10 @@ def list_lines(path: Path) -> Listing:
 
 
 def list_json(path: Path, text_column: str | None) -> Listing:
-    """One document, or one value a line: the datasets library writes lines under either suffix."""
+    """One document, or one value a line: each is found under either suffix."""
     text = read_text(path)
-    whole = _json(text) if path.suffix.lower() == ".json" else None
+    is_one_record = path.suffix.lower() != ".json" and "\n" not in text.strip()
+    whole = None if is_one_record else _json(text)
     values = _lines(text) if whole is None else dict(enumerate(_rows_of(whole), 1))
     records = []
     for number, value in values.items():
