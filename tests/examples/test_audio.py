@@ -130,6 +130,11 @@ def test_each_clip_gives_what_the_model_gives_for_it_alone(clips, family):
     assert probe.batch_size == (3 if family in ("whisper", "ast") else 1)
 
 
+def test_clips_are_run_alone_even_if_the_probed_ones_end_on_a_whole_frame(clips, plain):
+    settings = ProbeSettings(forward=lambda model, batch: model(batch["input_values"][:, None]))
+    assert Probe(nn.Conv1d(1, 2, 8, stride=8), examples_of(clips, plain), settings).fixed_batch_size == 1
+
+
 @pytest.mark.parametrize(("family", "seconds"), [("unmasked", 30), ("whisper", 1), ("ast", 0.655)])
 def test_a_long_clip_is_cut_and_counted(tmp_path, family, seconds):
     extractor, samples = FAMILIES[family]()[1], tone(31)

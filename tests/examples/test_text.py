@@ -14,6 +14,7 @@ from torch import nn
 from neural_coherence._errors import CoherenceError
 from neural_coherence._examples import Preprocessing, read_examples
 from neural_coherence._examples.files import text as text_files
+from neural_coherence._models.calling import usual_forward
 from neural_coherence._results.notes import Kind
 
 ALL = slice(None)
@@ -108,6 +109,14 @@ def test_padding_does_not_change_what_a_causal_classifier_says(tokenizer):
     examples = examples_of(TEXTS, tokenizer, model)
     alone = torch.cat([model(**examples.batch([row])).logits for row in range(3)])
     torch.testing.assert_close(model(**examples.batch(ALL)).logits, alone)
+
+
+def test_a_causal_classifier_needs_no_pad_token(tokenizer):
+    model = gpt()
+    examples = examples_of(TEXTS, tokenizer, model)
+    alone = torch.cat([model(**examples.batch([row])).logits for row in range(3)])
+    torch.testing.assert_close(usual_forward(model, examples.batch(ALL)).logits, alone)
+    assert model.config.pad_token_id is None
 
 
 def test_long_text_is_cut_to_the_model_and_the_tokenizer_is_left_alone(tokenizer):

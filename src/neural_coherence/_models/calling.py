@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from neural_coherence._errors import CoherenceError
 from neural_coherence._examples import Batch
 from neural_coherence._examples.batches import describe, map_tensors
-from neural_coherence._examples.items import IDS
+from neural_coherence._examples.items import IDS, MASK
 from neural_coherence._surroundings import kept_modes, seeded, set_modes
 
 Forward = Callable[[Any, Any], object]
@@ -115,7 +115,22 @@ def usual_forward(model: nn.Module, batch: Batch) -> object:
         some = batch if isinstance(batch, Tensor) else next(iter(batch.values()))
         if "Classification" not in type(network).__name__:
             inputs["decoder_input_ids"] = torch.full((len(some), 1), start, device=some.device)
+    is_classifier = "SequenceClassification" in type(network).__name__
+    if is_classifier and IDS in inputs and getattr(config, "pad_token_id", 0) is None:
+        return _with_a_padding_id(network, inputs)
     return network(*arguments, **inputs)
+
+
+def _with_a_padding_id(network: Any, inputs: dict[str, Tensor]) -> object:
+    """A causal classifier finds each text's end by that id, and takes no batch without one."""
+    ids = inputs[IDS]
+    is_real = inputs.get(MASK, torch.ones_like(ids)) != 0
+    unused = min(set(range(ids.numel() + 1)) - set(ids[is_real].tolist()))
+    network.config.pad_token_id = unused
+    try:
+        return network(**inputs | {IDS: ids.masked_fill(~is_real, unused)})
+    finally:
+        network.config.pad_token_id = None
 
 
 def _arguments(network: nn.Module, batch: Batch) -> tuple[tuple[Batch, ...], dict[str, Tensor]]:

@@ -98,7 +98,9 @@ def find_layers(
         head=next((call for call in reversed(found) if hasattr(call[0], "out_features")), None),
         head_sizes=_head_sizes(caller.model, [module for module, _ in found]),
         largest=max(pair[call].numel() for call in found) // 2,
-        unbatchable=bool(differing) or _padding_leaks(watcher, batch(2), found),
+        unbatchable=bool(differing)
+        or _resamples(batch(2), pair, found)
+        or _padding_leaks(watcher, batch(2), found),
     ), returned
 
 
@@ -204,6 +206,15 @@ def _token_finder(
         return tuple(axis for axis, (before, after) in enumerate(pairs) if before != after)
 
     return find
+
+
+def _resamples(pair: Batch, shapes: dict[Call, torch.Size], found: dict[Call, Layer]) -> bool:
+    """Whether a masked sequence changes its length, as audio does. Its mask could then only be guessed."""
+    if not (isinstance(pair, dict) and MASK in pair):
+        return False
+    layouts = ((layer.layout, shapes[call]) for call, layer in found.items())
+    lengths = {_split_shape(layout, shape)[axis] for layout, shape in layouts for axis in layout.token_axes}
+    return not lengths <= {_length(pair)}
 
 
 def _padding_leaks(watcher: _Watcher, pair: Batch, found: dict[Call, Layer]) -> bool:
