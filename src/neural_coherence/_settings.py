@@ -11,6 +11,10 @@ from neural_coherence._errors import CoherenceError
 AnyPath = str | PathLike[str]
 Precision = Literal["auto", "float32", "bfloat16"]
 WeightsChoice = Literal["auto", "raw", "ema"]
+TaskName = Literal[
+    "classification", "binary", "multi-label", "regression", "tagging", "segmentation",
+    "causal-lm", "masked-lm", "embedding", "detection", "generation",
+]  # fmt: skip
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,6 +41,8 @@ class RunSettings:
 class ProbeSettings:
     """How examples become a model's inputs, and how it is run on them."""
 
+    task: TaskName | None = None
+    """What the model's output means. By default the run's files, the labels and the metric say."""
     preprocess: Callable[..., Any] | None = None
     image_size: int | None = None
     """Resize images to this many pixels a side."""
@@ -70,6 +76,10 @@ class ProbeSettings:
                 isinstance(value, Integral) and int(value) >= least
             ):
                 raise CoherenceError(f"{name} must be an integer of at least {least}, not {value!r}.")
+        if self.task not in (None, *get_args(TaskName)):
+            raise CoherenceError(
+                f"There is no task {self.task!r}. Choose from: {', '.join(get_args(TaskName))}."
+            )
         if self.precision not in (None, *get_args(Precision)):
             raise CoherenceError(f"precision must be auto, float32 or bfloat16, not {self.precision!r}.")
 

@@ -104,4 +104,4 @@ def test_integer_labels_go_by_the_names_that_their_set_gives_them(tmp_path):
 
 
 def test_labels_that_are_no_classes_are_noted():
-    assert read((torch.zeros(2, 3), torch.tensor([0.5, 1.0]))).notes[0].kind == Kind.LABELS
+    assert read((torch.zeros(2, 3), torch.tensor([0.5, torch.nan]))).notes[0].kind == Kind.LABELS

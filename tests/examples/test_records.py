@@ -177,3 +177,9 @@ def test_json_beside_other_files_is_their_metadata(tmp_path, tokenizer):
         assert (
             len(read_examples(given, Preprocessing(nn.Identity(), preprocess=tokenizer), role="target")) == 3
         )
+
+
+def test_records_in_memory_are_read_as_those_of_a_file(tokenizer):
+    for record in ({"id": "x", "tokens": ["user", "good", "</s>"], "tags": [0, 1, 0]}, {"messages": [ASKED]}):
+        examples = read_examples([record], Preprocessing(nn.Identity(), preprocess=tokenizer), role="target")
+        assert examples.batch([0])["input_ids"].tolist() == [[1, 4, 6, 2]]

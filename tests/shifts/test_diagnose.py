@@ -126,7 +126,7 @@ def test_a_model_with_one_output_gets_source_validations_pick(tmp_path):
     result = nc.measure(model, tmp_path, source=SOURCE[0], target=FIVE, source_score=[0.9] + [0.899] * 5)
     choice = nc.select_checkpoint(result)
     assert (choice.index, choice.stability, choice.diagnosis.shifted) == (0, None, True)
-    assert "one output" in choice.evidence
+    assert "task is not known" in choice.evidence
 
 
 def test_a_model_that_cannot_be_tested_still_gets_its_pick(tmp_path):

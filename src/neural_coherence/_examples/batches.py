@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from neural_coherence._examples.frozen import Batch
-from neural_coherence._examples.items import ID_TYPES, MASK
+from neural_coherence._examples.items import ID_TYPES, IDS, MASK
 
 
 def real_tokens(batch: Batch) -> Tensor | None:
@@ -20,6 +20,14 @@ def real_tokens(batch: Batch) -> Tensor | None:
         if value.ndim == 2 and key.endswith("padding_mask"):  # torch's convention: true is padding
             return value == 0
     return None
+
+
+def token_ids(batch: Batch) -> Tensor | None:
+    return None if real_tokens(batch) is None else batch if isinstance(batch, Tensor) else batch.get(IDS)
+
+
+def with_ids(batch: Batch, ids: Tensor) -> Batch:
+    return ids if isinstance(batch, Tensor) else batch | {IDS: ids}
 
 
 def map_tensors(batch: Batch, change: Callable[[Tensor], Tensor]) -> Batch:

@@ -45,9 +45,18 @@ class Examples:
     _buffer: np.ndarray = field(repr=False)
     _padding_id: int = field(repr=False)
     label_names: tuple[str, ...] = ()  # what integer labels stand for, if the set says
+    annotations: tuple[np.ndarray, ...] | None = field(
+        default=None, repr=False
+    )  # any labels that are numbers
 
     def __len__(self) -> int:
         return len(self._rows)
+
+    @property
+    def lengths(self) -> list[int]:
+        """Each example's number of tokens, or 0."""
+        ids = (row.get(IDS) or row.get(PLAIN) for row in self._rows)
+        return [one.shape[0] if one and len(one.shape) == 1 and one.dtype in ID_TYPES else 0 for one in ids]
 
     def batch(self, rows: slice | Sequence[int]) -> Batch:
         """These examples, stacked on the CPU. Sequences are padded on the right to the longest of them."""
@@ -61,7 +70,10 @@ class Examples:
 
     def at(self, positions: Sequence[int]) -> "Examples":
         labels = self.labels and tuple(self.labels[position] for position in positions)
-        return replace(self, labels=labels, _rows=[self._rows[position] for position in positions])
+        annotations = self.annotations and tuple(self.annotations[position] for position in positions)
+        return replace(
+            self, labels=labels, annotations=annotations, _rows=[self._rows[at] for at in positions]
+        )
 
     def noting(self, *notes: Note) -> "Examples":
         return replace(self, notes=(*self.notes, *notes))
@@ -81,6 +93,10 @@ class Examples:
     def digest(self) -> str:
         """Changes with the content or the labels, and not with the container they came in."""
         return self._hashed(self._rows, repr((self.labels, self.classes))).hexdigest()
+
+    @property
+    def annotations_digest(self) -> str:
+        return xxhash.xxh3_128_hexdigest(b"".join(one.tobytes() for one in self.annotations or ()))
 
     def _hashed(self, rows: Sequence[Row], start: str = "") -> xxhash.xxh3_128:
         digest = xxhash.xxh3_128(start.encode())

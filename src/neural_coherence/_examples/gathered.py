@@ -8,6 +8,7 @@ from itertools import islice
 from PIL.Image import Image
 from torch import Tensor
 
+from neural_coherence._examples.columns import opened
 from neural_coherence._examples.items import split_item
 from neural_coherence._examples.listing import (
     MAX_STREAMED,
@@ -17,7 +18,6 @@ from neural_coherence._examples.listing import (
     reservoir_slot,
     spread,
 )
-from neural_coherence._examples.pixels import opened
 from neural_coherence._examples.read import find_examples
 from neural_coherence._surroundings import seeded
 

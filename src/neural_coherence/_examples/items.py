@@ -7,10 +7,10 @@ from typing import Any, TypeGuard
 
 import numpy as np
 import torch
-from PIL.Image import Image
 from torch import Tensor
 
 from neural_coherence._errors import CoherenceError
+from neural_coherence._examples.columns import choose_columns
 from neural_coherence._examples.listing import UnreadableError
 
 Label = int | str
@@ -21,7 +21,7 @@ IDS = "input_ids"
 MASK = "attention_mask"
 ID_TYPES = (torch.int32, torch.int64)
 LABEL_KEYS = ("label", "labels")
-TEXT_KEYS = ("text", "sentence", "review", "content", "document", "body", "comment", "message", "prompt")
+TAG_KEYS = ("ner_tags", "tags")  # the labels of a list of words
 
 # Axes of one example, for what transformers' processors return as a batch of one.
 _AXES = {IDS: 1, "input_values": 1, "input_features": 2, "pixel_values": 3}
@@ -87,33 +87,17 @@ def _class_label(value: Any) -> Label | None:
     return value if isinstance(value, str) and value else None
 
 
-def label_column(names: Collection[str]) -> str | None:
-    return next((name for name in names if name.strip().lower() in LABEL_KEYS), None)
-
-
-def choose_text_column(names: Collection[str], wanted: str | None) -> str:
-    """The column that holds the text: the one asked for, one with a usual name, or the only one."""
-    by_key = {name.strip().lower(): name for name in names}
-    for key in (wanted.strip().lower(),) if wanted else TEXT_KEYS:
-        if key in by_key:
-            return by_key[key]
-    others = [name for key, name in by_key.items() if key not in LABEL_KEYS]
-    if not wanted and len(others) == 1:
-        return others[0]
-    problem = f"There is no text column {wanted!r}" if wanted else "It is not clear which column is the text"
-    raise CoherenceError(f"{problem} among {list(names)}. Name it with --text-column (text_column=).")
+def label_column(names: Collection[str], of_words: bool = False) -> str | None:
+    by_key = {name.strip().lower(): name for name in reversed(list(names))}
+    return next((by_key[key] for key in LABEL_KEYS + TAG_KEYS * of_words if key in by_key), None)
 
 
 def _input_of(record: dict[str, Any], text_column: str | None) -> object:
-    """A record's tensors if it has been preprocessed, else its image or its text."""
-    if IDS not in record and not any(is_array(value) and value.ndim for value in record.values()):
-        images = [value for value in record.values() if isinstance(value, Image)]
-        texts = [key for key, value in record.items() if isinstance(value, str)]
-        if images and not text_column:
-            return images[0]
-        if texts:
-            return record[choose_text_column(texts, text_column)]
-    return record
+    """A record's tensors if it has been preprocessed, else its raw example."""
+    values = [value for value in record.values() if value is not None]
+    if IDS in record or all(map(is_numeric, values)) or any(is_array(one) and one.ndim for one in values):
+        return record
+    return choose_columns([record], text_column).read(record)
 
 
 def as_tensors(example: object) -> Tensors:
@@ -164,6 +148,9 @@ def _unpadded(tensors: Tensors) -> Tensors:
     ]
     if len(masked) < 2:  # the mask runs along some other axis, as Whisper's does
         return tensors
-    real = mask.nonzero().flatten().tolist()
-    span = slice(real[0], real[-1] + 1) if real else slice(0)
-    return tensors | {key: tensors[key][span] for key in masked}
+    return tensors | {key: tensors[key][real_span(mask.bool().numpy())] for key in masked}
+
+
+def real_span(mask: np.ndarray) -> slice:
+    real = np.flatnonzero(mask).tolist()
+    return slice(real[0], real[-1] + 1) if real else slice(0)

@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from torch import nn
 
 from neural_coherence._examples import Examples
@@ -15,6 +16,7 @@ from neural_coherence._examples.image_recipe import are_timms, run_arguments
 from neural_coherence._examples.items import Label
 from neural_coherence._examples.listing import UnreadableError
 from neural_coherence._results.notes import Kind, Note
+from neural_coherence._tasks.response import IGNORED
 
 
 def output_indices(
@@ -45,6 +47,26 @@ def as_indices(examples: Examples, indices: Mapping[Label, int]) -> tuple[list[i
         return [indices[label] for label in labels], True
     own = {label: index for index, label in enumerate(dict.fromkeys(labels))}
     return [own[label] for label in labels], False
+
+
+def numbered(examples: Examples, indices: Mapping[Label, int]) -> list[np.ndarray]:
+    """The annotations, with names, and numbers that stand for names, as outputs. Empty if one has none."""
+    known = {index: indices.get(_plain(name), -1) for index, name in enumerate(examples.label_names)}
+    renumbering = known if max(known.values(), default=-1) >= 0 else {}
+
+    def number(label: str | float) -> float:
+        if isinstance(label, str):
+            return indices.get(label, indices.get(_plain(label), -1)) if label else IGNORED
+        return renumbering.get(int(label), IGNORED)
+
+    found = []
+    for one in examples.annotations or ():
+        if one.ndim == 1 and (one.dtype.kind == "U" or renumbering):
+            one = np.array(list(map(number, one.tolist())), np.float32)
+            if (one == -1).any():
+                return []
+        found.append(one)
+    return found
 
 
 def label_notes(examples: Examples, indices: Mapping[Label, int], role: str) -> list[Note]:

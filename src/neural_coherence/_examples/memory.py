@@ -9,7 +9,7 @@ from PIL.Image import Image
 from torch.utils import data
 
 from neural_coherence._errors import CoherenceError
-from neural_coherence._examples.items import LABEL_KEYS, is_array
+from neural_coherence._examples.items import LABEL_KEYS, is_array, is_numeric
 from neural_coherence._examples.listing import Listing, Stream
 
 # These only order, weight or shard the whole data set.
@@ -128,7 +128,10 @@ def _is_inputs_and_labels(given: Any) -> bool:
     inputs, labels = given
     if is_array(inputs) and is_array(labels):
         alike = inputs.ndim == labels.ndim and inputs.dtype == labels.dtype
-        return bool(inputs.ndim > 1 and (not alike or (isinstance(given, tuple) and inputs.ndim == 2)))
+        are_masks = inputs.ndim > 3 and len(inputs) == len(labels) and inputs.shape != labels.shape
+        return bool(
+            inputs.ndim > 1 and (not alike or (isinstance(given, tuple) and (inputs.ndim == 2 or are_masks)))
+        )
     if is_array(inputs):
         return inputs.ndim > 1 and isinstance(labels, list | tuple)
     if not (isinstance(labels, list | tuple) or (is_array(labels) and labels.ndim)):
@@ -138,6 +141,8 @@ def _is_inputs_and_labels(given: Any) -> bool:
     if not isinstance(inputs, list | tuple) or not inputs or isinstance(inputs[0], Number):
         return False
     if is_array(labels):
-        return bool(labels.ndim == 1)
+        return bool(labels.ndim == 1 or len(labels) == len(inputs))
+    if len(inputs) == len(labels) > 2 and not is_numeric(inputs) and all(map(is_numeric, labels)):
+        return True
     is_text_item = len(labels) == 2 and isinstance(labels[0], str)  # the second of two (text, label) pairs
     return not is_text_item and all(isinstance(label, Number | str) for label in labels)

@@ -1,9 +1,7 @@
 """Image files of every kind, to the upright 8-bit picture that a viewer would show."""
 
-import os
 import warnings
-from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
@@ -18,13 +16,6 @@ IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jfif", ".png", ".webp", ".gif", ".bmp", ".tif", ".tiff"),
     *(".ppm", ".pgm", ".pbm", ".jp2", ".avif", ".heic", ".heif"),
 )
-
-
-def opened(raw: Any) -> object:
-    """The image that `raw` is the path of, or else `raw`. A string may as well be text."""
-    is_name = isinstance(raw, str) and len(raw) < 1024 and raw.lower().endswith(IMAGE_SUFFIXES)
-    is_path = isinstance(raw, os.PathLike) or (is_name and Path(raw).is_file())
-    return open_image(os.fspath(raw)) if is_path else raw
 
 
 def open_image(file: str | IO[bytes]) -> Image.Image:

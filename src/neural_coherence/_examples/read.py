@@ -8,11 +8,20 @@ from functools import partial
 from itertools import chain, islice
 from tempfile import SpooledTemporaryFile
 
+import numpy as np
+
 from neural_coherence._errors import CoherenceError
 from neural_coherence._examples import frozen
+from neural_coherence._examples.annotations import annotation_of
 from neural_coherence._examples.files import MAX_FILES, as_paths, list_paths
 from neural_coherence._examples.frozen import Examples, Freezer
-from neural_coherence._examples.items import Label, Tensors, as_tensors, has_label_part, split_item
+from neural_coherence._examples.items import (
+    Label,
+    Tensors,
+    as_tensors,
+    has_label_part,
+    split_item,
+)
 from neural_coherence._examples.listing import (
     MAX_STREAMED,
     MAX_STREAMED_BYTES,
@@ -93,6 +102,7 @@ class _Decoder:
     finish: Finish | None
     log: NoteLog = field(default_factory=NoteLog)
     labels: list[Label | None] = field(default_factory=list)
+    annotations: list[np.ndarray | None] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
 
     def read_listing(self, listing: Listing, limit: int | None) -> Examples:
@@ -132,7 +142,7 @@ class _Decoder:
 
     def _add(self, fetch: Callable[[], object], name: str) -> None:
         try:
-            tensors, label = self._decode(fetch())
+            tensors, label, annotation = self._decode(fetch())
         except (UnreadableError, OSError) as error:
             if not self.skip_unreadable:
                 raise CoherenceError(f"{name} is unreadable: {error}. Replace it or leave it out.") from error
@@ -144,15 +154,18 @@ class _Decoder:
         else:
             self.freezer.add(tensors, name)
             self.labels.append(label)
+            self.annotations.append(annotation)
 
-    def _decode(self, item: object) -> tuple[Tensors, Label | None]:
+    def _decode(self, item: object) -> tuple[Tensors, Label | None, np.ndarray | None]:
         raw, label = self._split(item)
         if isinstance(item, tuple) and len(item) > 2 and raw is not item:
             self.log.say(f"Of the {len(item)} parts of each {self.role} example, only the first is used.")
-        if label is None and self.role.startswith(TARGET) and has_label_part(item):
-            self._note_unused_labels("each must be one integer or name")
-        tensors = as_tensors(self.preprocessing.apply(raw, self.log, self.prepared))
-        return self.finish(tensors, label) if self.finish else (tensors, label)
+        tensors = as_tensors(inputs := self.preprocessing.apply(raw, self.log, self.prepared))
+        # Batch hooks may change such labels, as they do the inputs.
+        annotation = None if self.finish else annotation_of(item, raw, inputs, tensors)
+        if label is None and annotation is None and self.role.startswith(TARGET) and has_label_part(item):
+            self._note_unused_labels("each must be a name, or numbers that still fit the preprocessed input")
+        return *(self.finish(tensors, label) if self.finish else (tensors, label)), annotation
 
     def _note_unused_labels(self, why: str) -> None:
         self.log.say(f"The {self.role} labels are not used: {why}.", kind=Kind.LABELS)
@@ -168,7 +181,9 @@ class _Decoder:
         if skipped:
             self.log.say(f"Left out {len(self.skipped)} unreadable of the {self.role} examples: {skipped}.")
         kinds = set(map(type, self.labels))
-        if len(kinds) > 1:
+        annotations = tuple(one for one in self.annotations if one is not None)
+        annotations = annotations if len(annotations) == len(self.labels) else ()
+        if not annotations and (len(kinds) > 1 or any(one is not None for one in self.annotations)):
             self._note_unused_labels("some are missing or of another kind")
         labels = tuple(label for label in self.labels if label is not None and len(kinds) == 1)
         # A class that the sample missed would shift the index of every later one.
@@ -182,4 +197,5 @@ class _Decoder:
             *self.freezer.finish(),
             padding_id(self.preprocessing.model),
             label_names,
+            annotations or None,
         )

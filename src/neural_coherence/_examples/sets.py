@@ -30,7 +30,7 @@ class ExampleSets:
     ) -> None:
         given = {role_of(name): one for name, one in targets.items()} | {SOURCE: source}
         self._given, self._names = dict(given), list(targets)
-        self._preprocessing, self._max_source = preprocessing, max_source
+        self.preprocessing, self._max_source = preprocessing, max_source
         self._hooks, has_function = BatchHooks.of(preprocessing.model), preprocessing.function is not None
         heads = {}
         if self._hooks or has_function:
@@ -72,6 +72,9 @@ class ExampleSets:
         if isinstance(self._given[SOURCE], Iterator):  # it can be read only once
             self._streamed = self.read_source()
         self.source = self.read_source(limit).distinct(SOURCE)
+        sets = (self.source, *self.targets.values())
+        # A clue to the task. Taken before sampling, since few labels may hide that they are multi-hot.
+        self.first_labelled = next((one for one in sets if one.labels or one.annotations), self.source)
         if self._max_source is None and self.source.total > SMALL_SOURCE:
             self.source = self.source.sample(SAMPLED_SOURCE)
 
@@ -79,7 +82,7 @@ class ExampleSets:
         with self._hooks.validating() if self._hooks else nullcontext():
             examples = read_examples(
                 self._given[role],
-                self._preprocessing,
+                self.preprocessing,
                 role=role,
                 limit=limit,
                 skip_unreadable=role == SOURCE,

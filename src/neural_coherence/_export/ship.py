@@ -16,7 +16,7 @@ from neural_coherence._errors import CheckpointError, CoherenceError
 from neural_coherence._export.average import check_export
 from neural_coherence._export.mean import mean_of
 from neural_coherence._export.reading import find, of_the_model, read_whole, states_of
-from neural_coherence._export.shipment import Shipment
+from neural_coherence._export.shipment import Shipment, shown
 from neural_coherence._export.writing import format_notes, write_checkpoint
 from neural_coherence._models.layout import first_tensor
 from neural_coherence._models.weights import load_weights
@@ -32,6 +32,7 @@ from neural_coherence._shift.alignment import Alignment, alignment_of
 from neural_coherence._shift.reference import Reference, UntestableError
 from neural_coherence._sweep.measure import Progress, Sweep
 from neural_coherence._sweep.reader import check_saved_run
+from neural_coherence._tasks.classification import Classification
 
 State = dict[str, Tensor]
 CHECKED_EXAMPLES = 4
@@ -45,7 +46,7 @@ def ship(
     *,
     source: object,
     target: object,
-    method: str = "source-val",
+    method: str | None = None,
     top: int | None = None,
     store: AnyPath | None = None,
     progress: Progress | None = None,
@@ -59,7 +60,8 @@ def ship(
         out: It gets the format of the run's own checkpoints, and must not exist yet.
         source: Held-out examples of the training data: 256 or more. With labels, the result is scored.
         target: Examples of the data that the model will meet. Five are enough to start with.
-        method: The rule that picks the checkpoint to start from; see `select_checkpoint`.
+        method: The rule that picks the checkpoint to start from; see `select_checkpoint`. By default
+            "source-val" for a single-label classifier, which is then aligned, and otherwise "auto".
         top: How many checkpoints to average. By default the best few, where nothing is aligned and their
             mean does as well on the source as the pick.
         **options: The other options of `measure`.
@@ -80,21 +82,29 @@ def ship(
     return ship_run(sweep, out, method, top, None if store is None else Store(Path(store)), progress)
 
 
-def check_order(out: Path, method: str, top: int | None) -> None:
+def check_order(out: Path, method: str | None, top: int | None) -> None:
     """Before any long work."""
-    rule_named(method, RULES)
+    rule_named(method or "auto", RULES)
     check_export(out, top)
 
 
 def ship_run(
-    sweep: Sweep, out: Path, method: str, top: int | None, store: Store | None, progress: Progress | None
+    sweep: Sweep,
+    out: Path,
+    method: str | None,
+    top: int | None,
+    store: Store | None,
+    progress: Progress | None,
 ) -> Shipment:
     saved, choice = sweep.saved, None
     if len(sweep.targets) > 1:
         raise CoherenceError("One model is shipped for one target. Run it once for each.")
-    # The pick is diagnosed anyway. Only the default rule of `select` needs that beforehand.
     sweep = replace(sweep, probing=replace(sweep.probing, diagnose=method == "auto"))
     with sweep.prepared() as measurement:
+        method = method or ("source-val" if measurement.task.name == Classification.name else "auto")
+        # The pick is diagnosed anyway. Only the default rule of `select` needs that beforehand.
+        needs_test = method == "auto" and not measurement.task.labels_itself
+        sweep = replace(sweep, probing=replace(sweep.probing, diagnose=needs_test))
         if len(saved.checkpoints) > 1:
             only_for = method if store is None or isinstance(store, Cache) else None
             choice = select_checkpoint(
@@ -124,13 +134,13 @@ class _Pipeline:
         steps: tuple[int, ...] = (checkpoint.step,)
         before = None
         if choice and top:
-            before, steps = self._accuracy(), self._average(choice, choice.ranking[:top], strict=True)
+            before, steps = self._score(), self._average(choice, choice.ranking[:top], strict=True)
         alignment, now = self._align()
         before = now if before is None else before
         if alignment and alignment.weights:
             # Rounded as the file will hold them, so that what is scored is what is written.
             self._load(self._state | {k: v.to(self._state[k].dtype) for k, v in alignment.weights.items()})
-            now = self._accuracy()
+            now = self._score()
         elif choice and not top and not (alignment and alignment.diagnosis.shifted):
             steps, now = self._average_if_no_worse(choice, now)
         self._write(checkpoint, out)
@@ -149,20 +159,22 @@ class _Pipeline:
             alignment=alignment,
             source_score=now,
             source_score_before=before,
+            metric=self._measurement.task.metric or "",
+            task=self._measurement.readout.described,
             source_count=len(self._measurement.compared_source),
             count=len(self._target),
             notes=tuple(dict.fromkeys(notes)),
         )
 
     def _align(self) -> tuple[Alignment | None, float | None]:
-        """Not applied yet, and with the accuracy on the source as the weights are."""
+        """Not applied yet, and with the score on the source as the weights are."""
         try:
             with self._measurement.probe.caller.evaluating():
                 reference = Reference(self._measurement, saved=self._state)
-                return alignment_of(reference, self._target), reference.accuracy
+                return alignment_of(reference, self._target), reference.source_score
         except UntestableError as error:
             self._notes.append(Note(Kind.NOT_DIAGNOSED, str(error)))
-            return None, self._accuracy()
+            return None, self._score()
 
     def _average(self, choice: Selection, indices: Sequence[int], strict: bool) -> tuple[int, ...]:
         """The steps that went in."""
@@ -174,14 +186,19 @@ class _Pipeline:
     def _average_if_no_worse(
         self, choice: Selection, alone: float | None
     ) -> tuple[tuple[int, ...], float | None]:
-        """The steps that went in, and the accuracy on the source. `alone` is the pick's."""
+        """The steps that went in, and the score on the source. `alone` is the pick's."""
         pick, reason = self._state, "only labelled source examples can show that a mean is safe"
-        if alone is not None:
+        metric = self._measurement.task.metric or ""
+        if self._measurement.task.labels_itself:
+            reason = "the pick's loss on the target is measured, and a mean's on the source would say less"
+        elif alone is not None:
             steps = self._average(choice, choice.to_average, strict=False)
-            mean = self._accuracy() if len(steps) > 1 else alone
-            if mean is not None and mean >= alone:
+            mean = self._score() if len(steps) > 1 else alone
+            assert mean is not None
+            if mean >= alone:
                 return steps, mean
-            reason = f"the mean of {len(steps)} gets {mean:.1%} on the source, and the pick {alone:.1%}"
+            reason = f"the mean of {len(steps)} gets {shown(mean, metric)} on the source"
+            reason += f", and the pick {shown(alone, metric)}"
             self._load(pick)
         self._notes.append(Note(Kind.NOT_AVERAGED, f"Not averaged: {reason}."))
         return (choice.step,), alone
@@ -200,9 +217,8 @@ class _Pipeline:
         self._state = state
         load_weights(self._model, of_the_model(state))
 
-    def _accuracy(self) -> float | None:
-        found = self._measurement.predict(self._measurement.compared_source)
-        return found.accuracy if found else None
+    def _score(self) -> float | None:
+        return self._measurement.score(self._measurement.compared_source)
 
     def _outputs(self) -> Tensor:
         caller = self._measurement.probe.caller

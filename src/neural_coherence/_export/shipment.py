@@ -13,6 +13,10 @@ if TYPE_CHECKING:  # a report of a stored result does without torch
     from neural_coherence._shift.alignment import Alignment
 
 
+def shown(score: float, metric: str) -> str:
+    return f"{score:.1%}" if metric == "accuracy" else f"{metric} {score:.4g}"
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Shipment(Printable):
     """The model that `ship` wrote. Print it for what was done."""
@@ -22,8 +26,10 @@ class Shipment(Printable):
     choice: Selection | None  # None if there was only that one
     steps: tuple[int, ...]  # of the checkpoints whose mean was taken; the pick's alone if none was
     alignment: "Alignment | None"  # None if the inputs allow no test for a shift
-    source_score: float | None  # the written model's accuracy on the labelled source examples
+    source_score: float | None  # the written model's, on the labelled source examples
     source_score_before: float | None  # that of `checkpoint`
+    metric: str  # of those two, such as accuracy or mIoU; empty if the task has none
+    task: str  # the model's, and how that is known
     source_count: int  # of those examples
     count: int  # of the target examples
     notes: tuple[Note, ...]
@@ -44,6 +50,8 @@ class Shipment(Printable):
             is_aligned = label == "Expect" and text and self.alignment and self.alignment.weights
             yield label, f"before aligning, {text}" if is_aligned else text
         yield "Pick", self.choice.described(self.choice.index) if self.choice else self.checkpoint
+        yield "Task", self.task
+        yield "Evidence", self.choice.evidence if self.choice else ""
         if len(self.steps) > 1:
             yield "Averaged", f"steps {', '.join(map(str, self.steps))}"
         yield from self.alignment.outcome() if self.alignment else [("Aligned", "nothing")]
@@ -53,11 +61,13 @@ class Shipment(Printable):
 
     @property
     def on_the_source(self) -> str:
-        """The written model's accuracy there, in words. Empty without labels."""
-        if self.source_score is None:
+        """The written model's score there, in words. Empty without labels."""
+        if self.source_score is None or self.source_score_before is None:
             return ""
-        score = f"{self.source_score:.1%} of {counted(self.source_count, 'labelled example')} right"
-        before = f"{score}, against {self.source_score_before:.1%} before"
+        score = f"{shown(self.source_score, self.metric)} on {counted(self.source_count, 'example')}"
+        if self.metric == "accuracy":
+            score = f"{self.source_score:.1%} of {counted(self.source_count, 'labelled example')} right"
+        before = f"{score}, against {shown(self.source_score_before, self.metric)} before"
         if self.alignment and self.alignment.weights:
             return f"{before}. It is now meant for the target"
         return before if len(self.steps) > 1 else score
@@ -71,6 +81,7 @@ class Shipment(Printable):
             "steps": list(self.steps),
             "source_score": self.source_score,
             "source_score_before": self.source_score_before,
+            "metric": self.metric or None,
             **{name: part and part.to_dict() for name, part in parts.items()},
             "notes": list(map(str, self.notes)),
             "warnings": list(map(str, self.warnings)),

@@ -1,7 +1,6 @@
 """What is read at every checkpoint: the same collectors, on the same source and target examples."""
 
 import copy
-import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property, partial
@@ -10,23 +9,24 @@ import numpy as np
 import torch
 
 from neural_coherence._examples.frozen import Examples
-from neural_coherence._examples.labels import as_indices, label_notes, output_indices
+from neural_coherence._examples.labels import class_names
 from neural_coherence._examples.listing import spread
 from neural_coherence._examples.preprocessing import Preprocessing
 from neural_coherence._examples.sets import ExampleSets, role_of
 from neural_coherence._models.batching import MAX_BATCH, uses_batch_statistics
 from neural_coherence._models.by_name import BuiltModel
 from neural_coherence._models.calling import unwrapped
-from neural_coherence._probe.collectors import KEPT_WIDTH, Answers, Collector, Features, Outputs
+from neural_coherence._probe.collectors import Collector, Features
 from neural_coherence._probe.moments import Moments
 from neural_coherence._probe.probe import Probe
+from neural_coherence._probe.readout import Readout
 from neural_coherence._probe.reducer import Reducer
 from neural_coherence._probe.setup_check import CHECKED_COUNTS, Predictions
-from neural_coherence._results.entries import ONE_VALUE, Arrays, ExampleInfo, Header
+from neural_coherence._results.entries import Arrays, Header
 from neural_coherence._results.notes import Kind, Note
 from neural_coherence._results.stamps import digest
 from neural_coherence._results.store import VERSION
-from neural_coherence._results.trajectories import ACCURACY, SOURCE, Trajectories, target_key
+from neural_coherence._results.trajectories import SOURCE, Trajectories, target_key
 from neural_coherence._rules.rule import Head, Rule
 from neural_coherence._settings import Precision, ProbeSettings
 
@@ -35,10 +35,19 @@ COMPARED_SOURCE, FEWEST_COMPARED = 256, 32  # source examples against which a ta
 
 
 class Measurement:
-    """Reads a model at whatever weights it holds. The examples are decoded once, here."""
+    """Reads a model at whatever weights it holds. The examples are decoded once, here.
+
+    Args:
+        metric: The name of the run's source score, which is a clue to the task.
+    """
 
     def __init__(
-        self, built: BuiltModel, source: object, targets: Mapping[str, object], settings: ProbeSettings
+        self,
+        built: BuiltModel,
+        source: object,
+        targets: Mapping[str, object],
+        settings: ProbeSettings,
+        metric: str | None = None,
     ) -> None:
         settings = replace(
             settings,
@@ -61,8 +70,9 @@ class Measurement:
                 size,
                 self.source.sample(len(self.source) // size * size),
             )
+        self._given_task, self._config_places = settings.task, built.config_places
+        self.settle_task(metric)
         self.tune(settings.precision or "float32")
-        self.indices = output_indices(self.model, self.source, self.probe.width, built.config_places)
         self.kept = {name: np.array(spread(len(one), KEPT_EXAMPLES)) for name, one in self.targets.items()}
         self._reducer = Reducer([layer.width for layer in self.probe.layer_map.layers])
         self._reads_source, self._diagnoses = True, settings.diagnose
@@ -74,7 +84,8 @@ class Measurement:
 
     @property
     def has_labelled_source(self) -> bool:
-        return as_indices(self.source, self.indices)[1]
+        """With the model's classes, so that its set-up can be checked."""
+        return self.task.has_classes and self.readout.labels(self.source) is not None
 
     @cached_property
     def compared_source(self) -> Examples:
@@ -86,12 +97,19 @@ class Measurement:
     def can_compare(self) -> bool:
         return self.source.total >= FEWEST_COMPARED and len(self.compared_source) >= FEWEST_COMPARED
 
+    def settle_task(self, metric: str | None) -> None:
+        """Again, for a training, once it has shown the name of its source score."""
+        self.readout = Readout(self.probe, self.sets, self._given_task, metric, self._config_places)
+        self.task = self.readout.task
+
     def tune(self, precision: Precision) -> Precision:
         return self.probe.tune([self.source, *self.targets.values()], precision)
 
     def narrow_to(self, rule: Rule[Trajectories], head: Head) -> None:
         """Stop measuring the source's moments, most of the work, if this rule will not read them."""
-        self._reads_source = rule.reads_source_moments(head, (self.probe.width or math.inf) <= KEPT_WIDTH)
+        self._reads_source = rule.reads_source_moments(
+            head, self.readout.keeps_outputs or bool(self.task.why_source_decides(False))
+        )
 
     def portable(self, with_accuracy: bool) -> "Measurement":
         """A copy for another process: with all that `read` needs, and without the user's datasets."""
@@ -101,17 +119,17 @@ class Measurement:
         vars(twin).pop("compared_source", None)
         return twin
 
-    def read(self, with_accuracy: bool) -> Arrays:
-        """One checkpoint's numbers."""
+    def read(self, with_accuracy: bool, source_groups: int = 0) -> Arrays:
+        """One checkpoint's numbers, and `with_accuracy` the task's own source score."""
         probe, layer_map = self.probe, self.probe.layer_map
         moments = partial(Moments, layer_map.layers, self._reducer, probe.caller)
         found = {SOURCE: {"moments": np.empty((0, 4))}}
         with probe.caller.evaluating():
             if self._reads_source:
-                found[SOURCE] = probe.run(self.source, SOURCE, moments(groups=0))
+                found[SOURCE] = probe.run(self.source, SOURCE, moments(groups=source_groups))
             for name, examples in self.targets.items():
                 collectors: list[Collector] = [moments(groups=self._groups)]
-                collectors += [Outputs(self.kept[name], probe.task)] if probe.task else []
+                collectors += self.readout.outputs(examples, role_of(name), self.kept[name])
                 collectors += [Features(self.kept[name], layer_map.head)] if layer_map.head else []
                 found[target_key(name)] = probe.run(examples, role_of(name), *collectors)
         if (
@@ -119,8 +137,8 @@ class Measurement:
         ):  # a training needs that memory, and there it is cheap to get again
             self._reducer = Reducer(self._reducer.widths.tolist())
         arrays = {f"{key}/{name}": array for key, some in found.items() for name, array in some.items()}
-        if with_accuracy and self._scored and (predictions := self.predict(self._scored)):
-            arrays[ACCURACY] = np.array(predictions.accuracy)
+        if with_accuracy and self._scored and (score := self.score(self._scored)) is not None:
+            arrays[str(self.task.metric)] = np.array(score)
         return arrays
 
     def source_predictions(self) -> Iterator[Predictions]:
@@ -136,7 +154,7 @@ class Measurement:
         """What was assumed of the model and the examples."""
         notes = [Note(Kind.MODEL, self._description)] * bool(self._description)
         notes += [note for one in self._roles.values() for note in one.notes]
-        notes += [note for role, one in self._roles.items() for note in label_notes(one, self.indices, role)]
+        notes += [note for role, one in self._roles.items() for note in self.readout.label_notes(one, role)]
         rounded = Note(Kind.PRECISION, "Measured in bfloat16. Set precision to float32 to turn that off.")
         return tuple(dict.fromkeys(notes + [rounded] * self.probe.caller.autocast))
 
@@ -148,15 +166,18 @@ class Measurement:
             notes.append(Note(Kind.SOURCE_SAMPLE, sample))
         if self._diagnoses and not self.can_compare:
             notes.append(Note(Kind.NOT_DIAGNOSED, too_few_to_compare(len(self.compared_source))))
-        other = ONE_VALUE if self.probe.returns_one_value else Header.task
-        source, *targets = (ExampleInfo(len(one), *as_indices(one, self.indices)) for one in roles.values())
+        source, *targets = map(self.readout.info, roles.values())
+        names = class_names(self.model, self.readout.indices) if self.readout.keeps_outputs else {}
+        width = self.readout.classes or max(names, default=-1) + 1
         return Header(
             layers=self.layers,
             source=source,
             targets=dict(zip(self.targets, targets, strict=True)),
             precision=str(torch.bfloat16 if caller.autocast else caller.dtype).split(".")[1],
             notes=tuple(notes),
-            task=self.probe.task.name if self.probe.task else other,
+            task=self.task.name,
+            task_origin=self.readout.origin,
+            classes=tuple(names.get(index, "") for index in range(width)) if names else (),
         )
 
     def fingerprint(self, with_accuracy: bool) -> str:
@@ -166,11 +187,11 @@ class Measurement:
             VERSION,
             repr(self.model),
             sorted({str(parameter.dtype) for parameter in self.model.parameters()}),
-            (self.layers, self._groups, self._reads_source and self.source.digest),
+            (self.task.name, self.layers, self._groups, self._reads_source and self.source.digest),
             (self.probe.caller.channels_last, self.probe.caller.autocast),
-            {name: examples.digest for name, examples in self.targets.items()},
+            {name: (one.digest, one.annotations_digest) for name, one in self.targets.items()},
             self._diagnoses and self.can_compare and self.compared_source.digest,
-            scored and (scored.digest, as_indices(scored, self.indices)),
+            scored and (scored.digest, scored.annotations_digest, self.readout.indices),
         )
 
     @property
@@ -179,17 +200,20 @@ class Measurement:
 
     @cached_property
     def _scored(self) -> Examples | None:
-        """The labelled source examples. Read only when a score is missing, since they are many."""
-        return self.sets.read_source() if self.has_labelled_source else None
+        """The source examples behind a score. Read only when that is missing, since they are many."""
+        if self.task.labels_itself:  # each text has many labels, and takes long
+            return self.sets.read_source(COMPARED_SOURCE)
+        return None if self.readout.labels(self.source) is None else self.sets.read_source()
+
+    def score(self, examples: Examples, role: str = SOURCE) -> float | None:
+        """In the task's own metric. None unless the labels are the task's, or it needs none."""
+        labels = np.empty(0) if self.task.labels_itself else self.readout.labels(examples)
+        return None if labels is None else self.task.score(self.readout.predict(examples, role), labels)
 
     def predict(self, examples: Examples) -> Predictions | None:
         """None unless their labels are the model's classes."""
-        labels, are_outputs = as_indices(examples, self.indices)
-        if not (self.probe.task and are_outputs):
-            return None
-        with self.probe.caller.evaluating():
-            predicted = self.probe.run(examples, SOURCE, Answers(self.probe.task))["predicted"]
-        return Predictions(predicted, np.array(labels))
+        labels = self.readout.labels(examples) if self.task.has_classes else None
+        return None if labels is None else Predictions(self.readout.predict(examples, SOURCE), labels)
 
 
 def too_few_to_compare(count: int) -> str:

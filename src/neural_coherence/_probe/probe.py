@@ -15,16 +15,14 @@ from neural_coherence._examples.frozen import Examples
 from neural_coherence._models.acceleration import with_channels_last, with_precision
 from neural_coherence._models.batching import suitable_batch_size
 from neural_coherence._models.calling import Caller, unwrapped, usual_forward
-from neural_coherence._models.layers import PROBED, Call, find_layers, is_chosen
-from neural_coherence._models.layout import first_tensor
+from neural_coherence._models.layers import Call, find_layers, is_chosen
 from neural_coherence._probe.collectors import Collector
 from neural_coherence._results.entries import Arrays
 from neural_coherence._settings import Precision, ProbeSettings
-from neural_coherence._tasks import task_of
 
 
 class Probe:
-    """Finds the model's layers and its task on a few `examples`. The model is left as it was found."""
+    """Finds the model's layers on a few `examples`. The model is left as it was found."""
 
     def __init__(self, model: nn.Module, examples: Examples, settings: ProbeSettings) -> None:
         self.model = unwrapped(model)
@@ -33,10 +31,8 @@ class Probe:
             if settings.precision:
                 self.caller = with_channels_last(self.caller, examples.batch([0, 1]))
             # Before any rounding, which would hide whether padding reaches the real tokens.
-            self.layer_map, returned = find_layers(self.caller, examples, settings.include, settings.exclude)
+            self.layer_map, _ = find_layers(self.caller, examples, settings.include, settings.exclude)
         self.includes = partial(is_chosen, include=settings.include, exclude=settings.exclude)
-        self.task, self.width = task_of(returned, PROBED, self.layer_map.head_sizes)
-        self.returns_one_value = (output := first_tensor(returned)) is not None and output.numel() == PROBED
         self.fixed_batch_size = 1 if self.layer_map.unbatchable else settings.batch_size
         self.batch_size = self.fixed_batch_size or 1
         self.halves_batches = True  # when the device runs out of memory

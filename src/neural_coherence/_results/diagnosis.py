@@ -38,6 +38,7 @@ class Diagnosis(Printable):
     interval: tuple[float, float] | None = None  # holds the true one nine times in ten
     checkpoint: str | None = None  # the saved weights that it is about
     notes: tuple[Note, ...] = ()
+    task: str = ""  # the model's, and how that is known
 
     @property
     def shifted(self) -> bool:
@@ -88,6 +89,7 @@ class Diagnosis(Printable):
         yield "Checkpoint", self.checkpoint or ""
         yield from self.findings()
         yield "Classes", first_of([f"{name} ({share:.0%})" for name, share in self.class_mix.items()], 5)
+        yield "Task", self.task
         yield from (("Note", note) for note in self.notes)
 
     def findings(self) -> Iterator[tuple[str, str]]:

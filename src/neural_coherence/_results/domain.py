@@ -21,9 +21,9 @@ RECORDED = ("moments", "logits", "features", "group_sums", "group_gram")  # anew
 class Domain:
     moments: np.ndarray  # [T, L, 4]
     count: int | None = None  # n; unknown for moments from elsewhere
-    labels: np.ndarray | None = None  # [n]
-    labels_are_outputs: bool = False  # the labels are indices into the logits
-    logits: np.ndarray | None = None  # [T, k, classes]
+    labels: np.ndarray | None = None  # [n, ...]
+    labels_are_outputs: bool = False  # they have the form of the task's predictions; else they number classes
+    logits: np.ndarray | None = None  # [T, k, ...]: the task's outputs, which for a classifier are logits
     features: np.ndarray | None = None  # [T, k, width]: what enters the last linear layer
     kept: np.ndarray | None = None  # [k]: the examples that those two are of, unless they are the first k
     # Example i is in group i mod G. With up to G examples, each is its own group.
@@ -56,6 +56,11 @@ class Domain:
     @property
     def kept_labels(self) -> np.ndarray | None:
         return None if self.labels is None else self.labels[self.kept_rows]
+
+    @property
+    def kept_classes(self) -> np.ndarray | None:
+        """Those labels, if each is one class."""
+        return self.kept_labels if self.labels is not None and self.labels.ndim == 1 else None
 
     @property
     def size(self) -> str:

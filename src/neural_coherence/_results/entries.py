@@ -2,20 +2,22 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from neural_coherence._results.notes import Note
 
 Arrays = dict[str, np.ndarray]
-ONE_VALUE = "one value"  # the task of a model that may be a regressor as well as a binary classifier
+# The tasks' own source scores, under their names in a reading, and whether higher is better.
+SCORES = {"accuracy": True, "F1": True, "mIoU": True, "R squared": True, "loss": False}
 
 
 @dataclass(frozen=True)
 class ExampleInfo:
     count: int | None
-    labels: list[int] | None = None
-    labels_are_outputs: bool = False
+    labels: list[Any] | None = None
+    labels_are_outputs: bool = False  # they have the form of the task's predictions; else they number classes
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,8 @@ class Header:
     origin: Origin = Origin()
     precision: str | None = None  # of the forward pass; unknown for moments from elsewhere
     task: str = "classification"  # what the targets' outputs mean, if they have any
+    task_origin: str = ""  # how that is known; empty for moments from elsewhere, and in format 1
+    classes: Sequence[str] = ()  # each output's name, or "", if any is known
 
 
 @dataclass(frozen=True)

@@ -17,12 +17,12 @@ from neural_coherence._display.text import as_html, one_line
 from neural_coherence._errors import CoherenceError
 from neural_coherence._results.diagnosis import DIAGNOSIS, Diagnosis, as_arrays, diagnoses_in
 from neural_coherence._results.domain import MOMENTS, RECORDED, Domain
-from neural_coherence._results.entries import Arrays, Entry, ExampleInfo, Header
+from neural_coherence._results.entries import SCORES, Arrays, Entry, ExampleInfo, Header
 from neural_coherence._results.stamps import has_changed
 from neural_coherence._results.store import Store, home_of, opened
 from neural_coherence._settings import AnyPath
 
-SOURCE, TARGET, ACCURACY, WEIGHTS = "source", "target", "accuracy", "weights_digest"
+SOURCE, TARGET, WEIGHTS = "source", "target", "weights_digest"
 GONE = "it has been deleted or moved since it was measured"
 
 
@@ -230,9 +230,11 @@ class Trajectories:
             listed.append(replace(entry, arrays={}))
         columns = {name: column[: len(listed)] for name, column in columns.items()}
         scores = np.array([entry.score for entry in listed], dtype=float)
-        if not np.isfinite(scores).any() and ACCURACY in columns:
-            scores = columns[ACCURACY]
-            header = replace(header, higher_is_better=True, metric="accuracy on the source examples")
+        if not np.isfinite(scores).any() and (
+            own := next((name for name in SCORES if name in columns), None)
+        ):
+            scores = columns[own]
+            header = replace(header, higher_is_better=SCORES[own], metric=f"{own} on the source examples")
         digests = (row.tobytes().hex() for row in columns.get(WEIGHTS, ()))
         return cls(
             steps=np.array([entry.step for entry in listed]),

@@ -114,7 +114,9 @@ def alignment_of(reference: Reference, examples: Examples) -> Alignment:
 
 def _why_not(reference: Reference, target: Observation) -> str | None:
     if reference.estimator is None or target.logits is None or target.features is None:
-        return "The model returns no class scores, by which a correction could be checked."
+        return (
+            "Only a single-label classifier is aligned, since its class scores are what checks a correction."
+        )
     if not reference.estimator.shows_harm(target.logits, target.features):
         # A correction would take what the examples share, their class, for the shift.
         return (

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from neural_coherence._errors import CheckpointError
-from neural_coherence._probe.collectors import Outputs
+from neural_coherence._probe.readout import Outputs
 from neural_coherence._results.entries import Arrays
 from neural_coherence._results.trajectories import TARGET
 from neural_coherence._rules.shift.symptoms import Symptoms

@@ -45,10 +45,17 @@ def read_target(reference: Reference, examples: Examples, role: str = TARGET) ->
 
 
 def diagnosis_of(reference: Reference, target: Observation) -> Diagnosis:
-    evidence, notes = reference.evidence(target), tuple(_limits(reference))
+    evidence, notes = reference.evidence(target), tuple(_limits(reference, target))
     shifted, distances = evidence > 1, reference.distances(target.moments)
     kind: Shift = "inputs" if shifted else "none"
-    found = Diagnosis(kind, evidence, len(target.examples), distances, notes=notes)
+    found = Diagnosis(
+        kind,
+        evidence,
+        len(target.examples),
+        distances,
+        notes=notes,
+        task=reference.measurement.readout.described,
+    )
     if reference.estimator is None or target.logits is None or target.features is None:
         return found
     estimate = reference.estimator.estimate(target.logits, target.features, shifted)
@@ -64,12 +71,21 @@ def diagnosis_of(reference: Reference, target: Observation) -> Diagnosis:
     )
 
 
-def _limits(reference: Reference) -> Iterator[Note]:
+def _limits(reference: Reference, target: Observation) -> Iterator[Note]:
     if (count := len(reference.source.examples)) < COMPARED_SOURCE // 2:
         advice = f"the test misses many shifts. Pass {COMPARED_SOURCE} or more."
         yield Note(Kind.WEAK, f"With only {count} source examples, {advice}")
-    if reference.estimator is None:
-        yield Note(Kind.NO_SCORE, "There is no estimate: the model returns no class scores.")
+    if (loss := reference.score(target)) is not None:
+        yield Note(
+            Kind.SCORE,
+            f"The diagnosed weights have a loss of {loss:.4g} a token on the target texts, "
+            f"and of {reference.source_score:.4g} on the source's.",
+        )
+    elif reference.estimator is None:
+        yield Note(
+            Kind.NO_SCORE,
+            "There is no estimate, which is made only from a single-label classifier's class scores.",
+        )
     elif reference.accuracy is None:
         yield Note(
             Kind.NO_SCORE, "An estimate needs source examples that are labelled with the model's classes."
@@ -78,5 +94,5 @@ def _limits(reference: Reference) -> Iterator[Note]:
 
 def named(reference: Reference, logits: np.ndarray | None) -> tuple[str, ...]:
     """The predicted classes."""
-    names = class_names(reference.probe.model, reference.measurement.indices)
+    names = class_names(reference.probe.model, reference.measurement.readout.indices)
     return () if logits is None else tuple(names.get(one, str(one)) for one in logits.argmax(1).tolist())

@@ -11,10 +11,10 @@ from torch import Tensor, nn
 from neural_coherence._checkpoints.formats.adapter import as_peft_saves
 from neural_coherence._errors import CoherenceError
 from neural_coherence._examples import Examples
-from neural_coherence._examples.labels import as_indices
 from neural_coherence._models.batching import uses_batch_statistics
-from neural_coherence._probe.collectors import Collector, Features, Outputs
+from neural_coherence._probe.collectors import Collector, Features
 from neural_coherence._probe.measurement import Measurement, too_few_to_compare
+from neural_coherence._probe.readout import Outputs
 from neural_coherence._results.entries import Arrays
 from neural_coherence._results.trajectories import SOURCE, TARGET
 from neural_coherence._rules.shift.channels import Channels
@@ -23,6 +23,7 @@ from neural_coherence._rules.shift.estimate import Estimator
 from neural_coherence._shift.collectors import ChannelMoments, Patches, moments_of
 from neural_coherence._shift.sites import find_sites
 from neural_coherence._tasks.arrays import centred_rows
+from neural_coherence._tasks.classification import Classification
 
 
 class UntestableError(CoherenceError):
@@ -35,7 +36,8 @@ class Observation:
 
     examples: Examples
     moments: dict[str, np.ndarray]  # by site in execution order, the stem first
-    logits: np.ndarray | None
+    outputs: np.ndarray | None  # the task's
+    logits: np.ndarray | None  # the same, of a single-label classifier
     features: np.ndarray | None  # what entered the head, or else the logits less their mean
 
 
@@ -58,15 +60,18 @@ class Reference:
         self.keys: dict[Tensor, list[str]] = {tensor: [] for tensor in own.values()}
         for key, tensor in own.items():
             self.keys[tensor].append(key)
-        self.sites = find_sites(self.probe, source, self.keys)
+        # The estimate and the alignment hold for these alone.
+        self.is_classifier = measurement.task.name == Classification.name
+        self.sites = find_sites(
+            self.probe, source, self.keys, measurement.readout.classes if self.is_classifier else None
+        )
         if not (self.sites.layers or self.sites.stem):
             raise UntestableError("The model has no layer whose channels could show a shift.")
         self.device = self.probe.caller.device
         self.basis: Tensor | None = None  # the stem's channels are the principal components of its patches
         self.source = self.read(source, SOURCE)
         self.channels = {name: Channels(moments) for name, moments in self.source.moments.items()}
-        labels, are_outputs = as_indices(source, measurement.indices)
-        self.labels = np.array(labels) if are_outputs and self.source.logits is not None else None
+        self.labels = measurement.readout.labels(source)
         last = [*self.source.moments.values()][-1][0]
         outputs = last if self.source.logits is None else self.source.logits
         self._test = ShiftTest(self.describe(self.source), outputs)
@@ -80,10 +85,19 @@ class Reference:
 
     @property
     def accuracy(self) -> float | None:
-        """On the source examples, if they are labelled."""
-        logits = self.source.logits
+        """Of a classifier on the source examples, if they are labelled."""
+        return self.source_score if self.is_classifier else None
+
+    @property
+    def source_score(self) -> float | None:
+        return self.score(self.source, self.labels)
+
+    def score(self, read: Observation, labels: np.ndarray | None = None) -> float | None:
+        """In the task's own metric, if there are labels or it needs none."""
+        task = self.measurement.task
+        labels = np.empty(0) if task.labels_itself else labels
         return (
-            None if logits is None or self.labels is None else float((logits.argmax(1) == self.labels).mean())
+            None if read.outputs is None or labels is None else task.score(task.predict(read.outputs), labels)
         )
 
     def read(self, examples: Examples, role: str = TARGET) -> Observation:
@@ -92,12 +106,12 @@ class Reference:
         entering = Features(np.arange(len(examples)), head) if head else None
         found = self.outputs(examples, role, *filter(None, (channels, inputs, entering)))
         moments = {stem.name: self._components(inputs.patches)} if stem and inputs else {}
-        logits = found.get(Outputs.name)
+        logits = found.get(Outputs.name) if self.is_classifier else None
         features = found.get(Features.name, None if logits is None else centred_rows(logits))
-        return Observation(examples, moments | channels.moments(), logits, features)
+        return Observation(examples, moments | channels.moments(), found.get(Outputs.name), logits, features)
 
     def outputs(self, examples: Examples, role: str, *others: Collector, together: bool = False) -> Arrays:
-        outputs = [Outputs(np.arange(len(examples)), self.probe.task)] if self.probe.task else []
+        outputs = self.measurement.readout.outputs(examples, role)
         return (self.probe.run_together if together else self.probe.run)(examples, role, *others, *outputs)
 
     def evidence(self, target: Observation) -> float:

@@ -16,9 +16,10 @@ from torch import Tensor, nn
 from neural_coherence._examples import Examples
 from neural_coherence._models.layers import PROBED, Call
 from neural_coherence._models.layout import Layout
+from neural_coherence._probe.output_shape import output_of
 from neural_coherence._probe.probe import Probe
 from neural_coherence._shift.folds import Affine, Fold, RunningStatistics, trying
-from neural_coherence._tasks.task import Task
+from neural_coherence._tasks.classification import Classification
 
 NORM = re.compile(
     r"(?<!_weight)(?<!_spectral)norm(?!ali[sz]e)", re.IGNORECASE
@@ -66,8 +67,8 @@ class _Seen:
     output: object
 
 
-def find_sites(probe: Probe, examples: Examples, editable: Collection[Tensor]) -> Sites:
-    """Only `editable` tensors will change. Run inside `caller.evaluating()`."""
+def find_sites(probe: Probe, examples: Examples, editable: Collection[Tensor], classes: int | None) -> Sites:
+    """Only `editable` tensors will change. `classes` are a classifier's. Run inside `caller.evaluating()`."""
     layouts, names = probe.layer_map.layouts, probe.layer_map.names
     batch = probe.caller.place(examples.batch(range(PROBED)))
     seen: dict[nn.Module, _Seen] = {}
@@ -106,7 +107,7 @@ def find_sites(probe: Probe, examples: Examples, editable: Collection[Tensor]) -
     return Sites(
         stem=stem if stem and stem.layer in chosen else None,
         layers=tuple(layers),
-        head_bias=_head_bias(probe, probe.task, batch, returned, biases) if probe.task else None,
+        head_bias=_head_bias(probe, classes, batch, returned, biases) if classes else None,
         unusable=tuple(names[one] for one in norms if one in chosen and _tap(one) not in usable),
     )
 
@@ -189,12 +190,12 @@ def _stem(first: list[_Seen], probe: Probe, editable: Collection[Tensor]) -> Ste
     return Stem(probe.layer_map.names[layer], layer, weight in editable, offset)
 
 
-def _head_bias(probe: Probe, task: Task, batch: Any, returned: object, biases: list[Any]) -> Tensor | None:
+def _head_bias(probe: Probe, classes: int, batch: Any, returned: object, biases: list[Any]) -> Tensor | None:
     def centred(returned: object) -> Tensor:
-        logits = task.standardised(task.extract(returned, PROBED).cpu().numpy())  # type: ignore[union-attr]
+        logits = Classification().standardised(output_of(returned, PROBED).float().cpu().numpy())  # type: ignore[union-attr]
         return torch.from_numpy(logits - logits.mean(1, keepdims=True))
 
-    for bias in [one for one in biases if one.shape == (probe.width,)][::-1][:HEAD_CANDIDATES]:
+    for bias in [one for one in biases if one.shape == (classes,)][::-1][:HEAD_CANDIDATES]:
         nudge = torch.linspace(-2, 2, len(bias))
         with trying({bias: bias + nudge.to(bias)}):
             moved = centred(probe.caller(batch, "source")) - centred(returned)

@@ -27,6 +27,7 @@ def overview(sweep: Sweep) -> dict[str, Any]:
         "skipped": [asdict(one) for one in saved.skipped],
         "notes": list(saved.notes),
         "model": None,
+        "task": None,
         "layers": None,
         "problems": list(filter(None, [shortage(len(saved.checkpoints), saved, ())])),
     }
@@ -41,7 +42,11 @@ def overview(sweep: Sweep) -> dict[str, Any]:
         if not source:
             found["notes"].append("Pass --source to see the layers and the preprocessing.")
             return found
-        header = Measurement(built, source, sweep.targets or {TARGET: source}, sweep.probing).header()
+        header = Measurement(
+            built, source, sweep.targets or {TARGET: source}, sweep.probing, saved.metric
+        ).header()
+        found["task"] = header.task
+        found["notes"].append(f"The task is {header.task} ({header.task_origin}).")
         found["layers"] = list(header.layers)
         found["notes"] += (note for note in header.notes if note.kind != Kind.MODEL)
     except CoherenceError as error:

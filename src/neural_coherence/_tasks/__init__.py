@@ -1,16 +1,21 @@
-"""What a model's output means. To add a kind of output, subclass `Task` and list it here."""
+"""What a model's output means. To add a kind, subclass `Task`, and list it here and in `TaskName`."""
 
-from collections.abc import Collection
-
+from neural_coherence._tasks.binary import Binary
+from neural_coherence._tasks.causal_lm import CausalLM
 from neural_coherence._tasks.classification import Classification
+from neural_coherence._tasks.embedding import Embedding
+from neural_coherence._tasks.masked_lm import MaskedLM
+from neural_coherence._tasks.multi_label import MultiLabel
+from neural_coherence._tasks.regression import Regression
+from neural_coherence._tasks.segmentation import Segmentation
+from neural_coherence._tasks.tagging import Tagging
 from neural_coherence._tasks.task import Task
+from neural_coherence._tasks.unsupported import Detection, Generation, Unknown
 
-TASKS: dict[str, Task] = {task.name: task for task in (Classification(),)}
-
-
-def task_of(returned: object, count: int, head_sizes: Collection[int]) -> tuple[Task | None, int | None]:
-    """The task and the width of its outputs, from what the model returned for `count` examples."""
-    for task in TASKS.values():
-        if (outputs := task.extract(returned, count)) is not None and task.fits(outputs.shape[1], head_sizes):
-            return task, outputs.shape[1]
-    return None, None
+TASKS: dict[str, Task] = {
+    kind.name: kind()
+    for kind in (
+        *(Classification, Binary, MultiLabel, Regression, Tagging, Segmentation),
+        *(CausalLM, MaskedLM, Embedding, Detection, Generation, Unknown),
+    )
+}

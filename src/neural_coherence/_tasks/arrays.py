@@ -13,6 +13,19 @@ def softmax(logits: np.ndarray) -> np.ndarray:
     return shares
 
 
+def sigmoid(logits: np.ndarray) -> np.ndarray:
+    return np.asarray(0.5 + 0.5 * np.tanh(logits / 2))
+
+
+def one_hot(labels: np.ndarray, classes: int) -> np.ndarray:
+    return np.asarray(labels[..., None] == np.arange(classes))
+
+
+def f1(both: np.ndarray, predicted: np.ndarray, true: np.ndarray) -> np.ndarray:
+    """From three counts."""
+    return np.asarray(2 * both / np.maximum(predicted + true, 1e-30))
+
+
 def centred_rows(rows: np.ndarray) -> np.ndarray:
     return np.asarray(rows - rows.mean(-1, keepdims=True))
 
@@ -24,7 +37,7 @@ def unit(vectors: np.ndarray) -> np.ndarray:
 def in_parts(
     work: Callable[[np.ndarray], np.ndarray], outputs: np.ndarray, rows: np.ndarray | None = None
 ) -> np.ndarray:
-    """`work` on a few checkpoints' [T, n, width] at a time, since it copies what it is given."""
+    """`work` on a few checkpoints' [T, n, ...] at a time, since it copies what it is given."""
     rows = np.arange(len(outputs)) if rows is None else rows
-    size = max(1, PART_VALUES // (outputs.shape[1] * max(outputs.shape[1:])))
+    size = max(1, PART_VALUES // max(outputs.shape[1] ** 2, outputs[0].size))
     return np.concatenate([work(outputs[rows[start : start + size]]) for start in range(0, len(rows), size)])

@@ -6,34 +6,26 @@ jumps, and subtracting their mean over the examples removes the bias. What remai
 labels, to score each checkpoint by.
 """
 
-from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from neural_coherence._tasks.arrays import centred_rows, in_parts, softmax
-from neural_coherence._tasks.task import Task, as_rows, trust
+from neural_coherence._tasks.arrays import centred_rows, in_parts, one_hot, softmax
+from neural_coherence._tasks.response import Response
+from neural_coherence._tasks.task import Task, voted, with_labels
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-VOTE = 10  # a checkpoint's vote is its source accuracy to this power: 7% less accurate, half the vote
 SOFTENING = 2  # a temperature, so that a near miss counts for more than a confident mistake
 
 
 class Classification(Task):
-    name = "classification"
+    name, metric, has_classes = "classification", "accuracy", True
+    weight, labelled_weight = 3, 8
 
-    def extract(self, returned: object, count: int) -> "Tensor | None":
-        if isinstance(returned, Mapping):
-            returned = returned.get("logits")
-        elif isinstance(returned, tuple | list) and returned:
-            returned = returned[0]
-        return as_rows(returned, count)
-
-    def fits(self, width: int, head_sizes: Collection[int]) -> bool:
-        """An embedding has the shape of logits too, but only logits come from a weight for each class."""
-        return width > 1 and width in head_sizes
+    def extract(self, response: Response) -> "Tensor":
+        return response.output.float()
 
     def standardised(self, outputs: np.ndarray) -> np.ndarray:
         are_probabilities = outputs.min() >= 0 and np.allclose(outputs.sum(1), 1, atol=0.01)
@@ -42,17 +34,13 @@ class Classification(Task):
     def predict(self, outputs: np.ndarray) -> np.ndarray:
         return np.asarray(outputs.argmax(-1))
 
-    def score(self, predicted: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        return np.asarray((predicted == labels).mean(-1))
+    def score(self, predicted: np.ndarray, labels: np.ndarray) -> float:
+        return float((predicted == labels).mean())
 
     def consensus(self, outputs: np.ndarray, prior: np.ndarray, labels: np.ndarray | None) -> np.ndarray:
-        logits = centred_rows(np.einsum("t,tnc->nc", softmax(VOTE * prior), outputs))
+        logits = centred_rows(voted(outputs, prior))
         guess = softmax(logits - logits.mean(0))
-        if labels is not None:
-            # A guess also says which other classes are near, so even true labels do not replace it.
-            guess *= 1 - trust(len(labels))
-            guess[np.arange(len(labels)), labels] += trust(len(labels))
-        return guess
+        return guess if labels is None else with_labels(guess, one_hot(labels, guess.shape[1]))
 
     def agreement(self, outputs: np.ndarray, consensus: np.ndarray) -> np.ndarray:
         """The Bhattacharyya coefficient."""
@@ -63,6 +51,4 @@ class Classification(Task):
 
     def variety(self, outputs: np.ndarray, prior: np.ndarray) -> float:
         """One less the mean probability of the commonest class."""
-        return 1 - float(
-            (softmax(VOTE * prior) @ in_parts(lambda part: softmax(part).mean(1), outputs)).max()
-        )
+        return 1 - float(voted(in_parts(lambda part: softmax(part).mean(1), outputs), prior).max())

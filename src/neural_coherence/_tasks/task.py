@@ -1,61 +1,111 @@
-"""How to extract a model's output, compare it between checkpoints, and score it."""
+"""How to read a model's output, compare it between checkpoints, and score it."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Collection
-from typing import TYPE_CHECKING
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 import numpy as np
 
-if TYPE_CHECKING:  # selecting from a stored result does without torch
+from neural_coherence._tasks.arrays import softmax
+from neural_coherence._tasks.response import Response
+
+if TYPE_CHECKING:
     from torch import Tensor
 
+VOTE = 10  # a checkpoint's vote is its source accuracy to this power: 7% less accurate, half the vote
 
-class Task(ABC):
-    """Outputs are [n, width] for n examples, and [T, n, width] over T checkpoints."""
 
-    name: str
+class Weighed(NamedTuple):
+    """What a target says of each checkpoint."""
 
-    @abstractmethod
-    def extract(self, returned: object, count: int) -> "Tensor | None":
-        """The outputs of `count` examples in what the model returned, if it holds any."""
+    correction: np.ndarray  # [T], to add to the log source score
+    parts: Mapping[str, np.ndarray]  # what it came from, as in a `Verdict`
 
-    @abstractmethod
-    def fits(self, width: int, head_sizes: Collection[int]) -> bool:
-        """Whether outputs of this width are this task's, given the sizes of the model's last weights."""
+
+class Task:
+    """Outputs are [n, ...] for n examples, and [T, n, ...] over T checkpoints.
+
+    `prior` [T] is each checkpoint's log source score, and `labels` [n, ...] come from `label`.
+    """
+
+    name: ClassVar[str]
+    metric: ClassVar[str | None] = None  # what `score` is. Without one, no outputs are kept.
+    evidence = "how far each checkpoint's target predictions agree with the whole run's"
+    # Of the agreement against the log source score, given many examples. Chosen on the benchmark's
+    # development runs, and 0 where that did not beat source validation on its test runs.
+    weight: ClassVar[float] = 0
+    labelled_weight: ClassVar[float] = 0
+    has_classes = False  # an example has one of them, which a number or a name gives
+    labels_itself = False  # its score needs no labels
+
+    def why_source_decides(self, labelled: bool) -> str | None:
+        """Why the default is source validation's pick, if it is."""
+        if self.labelled_weight if labelled else self.weight:
+            return None
+        examples = "labelled" if labelled else "unlabeled"
+        return f"no rule on {examples} examples has beaten source validation for the task {self.name}"
+
+    def extract(self, response: Response) -> "Tensor":
+        """[example, ...], of one shape whatever the batch, and small."""
+        raise NotImplementedError
 
     def standardised(self, outputs: np.ndarray) -> np.ndarray:
-        """In the one form that the methods below take, where models differ in it."""
+        """In the one form that the methods below take, where only all of a set's outputs show it."""
         return outputs
 
-    @abstractmethod
+    def labels(
+        self, given: Sequence[np.ndarray], shape: tuple[int, ...], lengths: Sequence[int]
+    ) -> np.ndarray | None:
+        """[example, ...], if all of them fit."""
+        labels = [self.label(one, shape, length) for one, length in zip(given, lengths, strict=False)]
+        return None if not labels or any(one is None for one in labels) else np.array(labels)
+
+    def label(self, given: np.ndarray, shape: tuple[int, ...], length: int) -> np.ndarray | None:
+        """One example's label in the form of a prediction, or None if it cannot be this task's.
+
+        Args:
+            shape: Of the model's output for one example.
+            length: The example's number of tokens, if it has any.
+        """
+        return None
+
     def predict(self, outputs: np.ndarray) -> np.ndarray:
-        """[..., n]: the answers, in the form of labels."""
+        return outputs
 
-    @abstractmethod
-    def score(self, predicted: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        """[...]: how good the answers are. Higher is better."""
+    def score(self, predicted: np.ndarray, labels: np.ndarray) -> float:
+        """Of one checkpoint, in `metric`."""
+        raise NotImplementedError
 
-    @abstractmethod
     def consensus(self, outputs: np.ndarray, prior: np.ndarray, labels: np.ndarray | None) -> np.ndarray:
-        """[n, width]: what the run as a whole believes. `prior` [T] is each checkpoint's log source score."""
+        """[n, ...]: what the run as a whole believes."""
+        raise NotImplementedError
 
-    @abstractmethod
     def agreement(self, outputs: np.ndarray, consensus: np.ndarray) -> np.ndarray:
         """[T, n], from 0 to 1. It is bounded, so that no one example can decide."""
+        raise NotImplementedError
 
-    @abstractmethod
     def variety(self, outputs: np.ndarray, prior: np.ndarray) -> float:
         """From 0 to 1. Where all examples get one answer, that may be true, and the consensus says little."""
+        return 1
+
+    def weigh(self, outputs: np.ndarray, prior: np.ndarray, labels: np.ndarray | None) -> Weighed:
+        """The default rule picks the highest `prior + correction`."""
+        consensus = self.consensus(outputs, prior, labels)
+        agreement = self.agreement(outputs, consensus)
+        weight = self.weight * self.variety(outputs, prior) ** 2 if labels is None else self.labelled_weight
+        guesses = {"consensus": self.predict(consensus)} if self.has_classes else {}
+        # What all examples share is estimated from them, which costs one example's worth of evidence.
+        correction = weight * trust(outputs.shape[1] - 1) * agreement.mean(1)
+        return Weighed(correction, {"agreement": agreement, **guesses})
 
 
-def as_rows(values: "Tensor | object", count: int) -> "Tensor | None":
-    """[example, width], if `values` is that. A model's `squeeze()` drops the axis of a lone example."""
-    import torch
+def voted(outputs: np.ndarray, prior: np.ndarray) -> np.ndarray:
+    """The mean over the checkpoints, in which those that are better on the source count for more."""
+    return np.asarray(np.einsum("t,t...->...", softmax(VOTE * prior), outputs))
 
-    if not (isinstance(values, torch.Tensor) and values.is_floating_point()):
-        return None
-    rows = values[None] if count == 1 and values.ndim == 1 else values
-    return rows.float() if rows.ndim == 2 and len(rows) == count else None
+
+def with_labels(guess: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """A guess also says which other answers are near, so even true labels do not replace it."""
+    return np.asarray(guess + trust(len(truth)) * (truth - guess))
 
 
 def trust(count: int) -> float:

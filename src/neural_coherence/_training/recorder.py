@@ -92,7 +92,9 @@ class Recorder:
         steers = folder is not None or patience is not None  # else the ranks have nothing to agree on
         self._ranks = ranks = Ranks(model, together=steers and distributed)
         with ranks.resharding():
-            self._measurement = measurement = Measurement(BuiltModel(model), source, targets, settings)
+            self._measurement = measurement = Measurement(
+                BuiltModel(model), source, targets, settings, metric
+            )
         probe, examples = measurement.probe, (measurement.source, *measurement.targets.values())
         probe.halves_batches = not ranks.sharded  # a rank that did would fall out of step with the others
         measured = self.layers, settings.groups, list(targets), [one.digest for one in examples]

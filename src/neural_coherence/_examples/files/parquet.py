@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from neural_coherence._errors import CoherenceError, require
-from neural_coherence._examples.columns import Columns, choose_columns
+from neural_coherence._examples.columns import Columns, Form, choose_columns
 from neural_coherence._examples.items import label_column
 from neural_coherence._examples.listing import Listing, concatenate
 
@@ -36,13 +36,13 @@ def list_parquet(shards: Sequence[Path], text_column: str | None) -> Listing:
                 schema, metadata = file.schema_arrow, file.metadata
                 if not metadata.num_rows:
                     continue
-                label = label_column(schema.names)
                 notes: tuple[str, ...] = ()
                 if (inputs := chosen.get(key := str(schema.remove_metadata()))) is None:
                     inputs = chosen[key] = choose_columns(
                         next(file.iter_batches(PEEKED)).to_pylist(), text_column
                     )
                     notes = (f"The examples of {path} are {inputs}.",)
+                label = label_column(schema.names, inputs.form == Form.WORDS)
                 has_names = label is not None and _is_text(schema.field(label).type)
                 names = (
                     file.read(columns=[label])[label].unique().drop_null().to_pylist() if has_names else []
@@ -61,9 +61,8 @@ def list_parquet(shards: Sequence[Path], text_column: str | None) -> Listing:
 def _class_label_names(schema: Any, label: str | None) -> tuple[str, ...]:
     """The datasets library stores a ClassLabel as integers, and its names beside the schema."""
     with suppress(KeyError, TypeError, ValueError):
-        return tuple(
-            map(str, json.loads(schema.metadata[b"huggingface"])["info"]["features"][label]["names"])
-        )
+        feature = json.loads(schema.metadata[b"huggingface"])["info"]["features"][label]
+        return tuple(map(str, feature.get("feature", feature)["names"]))
     return ()
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from neural_coherence._csv_tables import read_table
 from neural_coherence._errors import CoherenceError
-from neural_coherence._examples.columns import TEXT_KEYS, choose_columns, is_blank
+from neural_coherence._examples.columns import TEXT_KEYS, Form, choose_columns, is_blank
 from neural_coherence._examples.items import label_column
 from neural_coherence._examples.listing import Listing, UnreadableError
 
@@ -73,7 +73,7 @@ def _list_records(path: Path, records: Sequence[Mapping[str, Any]], text_column:
         raise CoherenceError(f"{path} holds no examples.")
     columns = choose_columns(records, text_column)
     rows = [row for row, record in enumerate(records) if not is_blank(record.get(columns.names[0]))]
-    label = label_column({name: None for record in records for name in record})
+    label = label_column({name: None for record in records for name in record}, columns.form == Form.WORDS)
     labels = _typed([records[row].get(label) if label else None for row in rows])
     notes = [f"The examples of {path} are {columns}."]
     if len(rows) < len(records):
@@ -115,11 +115,16 @@ def _bare_name(value: str | list[Any]) -> str:
 
 def _typed(cells: list[Any]) -> Sequence[object]:
     """Class indices if the column is mostly numbers, so that a stray "n/a" does not make them names."""
+    lists = [
+        _json(cell) if isinstance(cell, str) and cell.lstrip().startswith("[") else cell for cell in cells
+    ]
+    if any(isinstance(cell, list) for cell in lists):
+        return [cell if isinstance(cell, list) else None for cell in lists]
     numbers = [_number(cell) for cell in cells]
     if 2 * numbers.count(None) >= len(numbers):
         return [cell.strip() if isinstance(cell, str) else None for cell in cells]
     if not all(number is None or number.is_integer() for number in numbers):
-        return [None] * len(cells)  # the targets of a regression
+        return numbers  # the targets of a regression
     return [None if number is None else int(number) for number in numbers]
 
 

@@ -8,7 +8,6 @@ from functools import partial
 
 import numpy as np
 
-from neural_coherence._results.entries import ONE_VALUE
 from neural_coherence._results.trajectories import Trajectories
 from neural_coherence._rules.checkpoints import retention
 from neural_coherence._rules.checkpoints.explaining import corrected, default_in_words
@@ -18,19 +17,23 @@ from neural_coherence._rules.checkpoints.transferability import log_evidence
 from neural_coherence._rules.rule import Head, Rule, Verdict
 from neural_coherence._tasks import TASKS
 from neural_coherence._tasks.arrays import in_parts
+from neural_coherence._tasks.embedding import Embedding
 from neural_coherence._tasks.task import trust
 
-AGREEMENT, LABELLED_AGREEMENT = 3, 8  # its weight against the log source accuracy, given many examples
 SHALLOW = 0.6  # the weight of the first layers' retention, under a new head
 NOTHING = 1e-6  # a difference between scores that is only rounding
 SMOOTHING = 0.1  # of the run; a new head does not inherit the old head's luck at single checkpoints
 
 
 def judge(run: Trajectories, head: Head) -> Verdict:
+    task = TASKS[run.header.task]
+    head = "new" if isinstance(task, Embedding) else head
+    if head == "reuse" and (reason := task.why_source_decides(run.target_domain.labels_are_outputs)):
+        return _by_source_alone(run, reason)
+    if head == "reuse" and run.target_domain.logits is None and not task.has_classes:
+        return _by_source_alone(run, "the model's outputs could not be kept")
     if _has_no_shift(run, head):
         return _by_source_alone(run, "the target shows no shift")
-    if head == "reuse" and run.header.task == ONE_VALUE:  # going by its layers' spread loses many points
-        return _by_source_alone(run, "no rule is known to do better for a model with one output")
     verdict = _by_target(run, head)
     if verdict.examples != 0 and np.ptp(verdict.parts["target"]) < NOTHING:
         return _by_source_alone(run, "the target adds nothing to any checkpoint's score")
@@ -39,9 +42,10 @@ def judge(run: Trajectories, head: Head) -> Verdict:
 
 def _has_no_shift(run: Trajectories, head: Head) -> bool:
     """Then the source score is the best evidence. The test cannot see other labels or another task."""
-    is_same_task = head == "reuse" and not run.target_domain.labels_are_outputs
+    is_labelled = run.target_domain.labels_are_outputs or TASKS[run.header.task].labels_itself
     return (
-        is_same_task
+        head == "reuse"
+        and not is_labelled
         and run.source_score is not None
         and run.diagnosis is not None
         and not run.diagnosis.shifted
@@ -57,7 +61,9 @@ def _by_source_alone(run: Trajectories, reason: str) -> Verdict:
 
 
 def _by_target(run: Trajectories, head: Head) -> Verdict:
-    logits = run.target_domain.logits
+    logits, task = run.target_domain.logits, TASKS[run.header.task]
+    if task.labels_itself and head == "reuse" and logits is not None:
+        return _by_loss(run, logits)
     if not retention.has_spread(run.target).any():
         return retention.judge(run, head)
     if head == "new":
@@ -67,20 +73,31 @@ def _by_target(run: Trajectories, head: Head) -> Verdict:
     return _by_consensus(run, logits)
 
 
+def _by_loss(run: Trajectories, outputs: np.ndarray) -> Verdict:
+    task, prior = TASKS[run.header.task], source_prior(run)
+    losses = task.weigh(outputs, prior, None).parts["loss"]
+    pick, usual = losses.argmin(), run.source_best
+    found = f"{losses[pick]:.4g} a token" + f", against {losses[usual]:.4g} at {default_in_words(run)}" * int(
+        pick != usual
+    )
+    parts = {"source": np.zeros(len(run)), "target": losses[usual] - losses}
+    return Verdict(
+        -losses,
+        f"goes by {task.evidence}, which is {found}.",
+        evidence=f"{task.evidence}: {found}",
+        parts=parts,
+        examples=outputs.shape[1],
+    )
+
+
 def _by_consensus(run: Trajectories, outputs: np.ndarray) -> Verdict:
     task, target, prior = TASKS[run.header.task], run.target_domain, source_prior(run)
-    consensus = task.consensus(outputs, prior, target.kept_labels if target.labels_are_outputs else None)
-    agreement, count = task.agreement(outputs, consensus), outputs.shape[1]
-    evidence = "how far each checkpoint's target predictions agree with the whole run's"
-    evidence += " and with the labels" * target.labels_are_outputs
-    weight = (
-        LABELLED_AGREEMENT if target.labels_are_outputs else AGREEMENT * task.variety(outputs, prior) ** 2
-    )
-    # The bias that all examples share is estimated from them, which costs one example's worth of evidence.
-    verdict = corrected(run, prior, weight * trust(count - 1) * agreement.mean(1), evidence)
+    weighed = task.weigh(outputs, prior, target.kept_labels if target.labels_are_outputs else None)
+    evidence, count = task.evidence + " and with the labels" * target.labels_are_outputs, outputs.shape[1]
+    verdict = corrected(run, prior, weighed.correction, evidence)
     # The predictions decide; the layers show where the pick keeps the target's examples further apart.
     picked, usual = retention.log_spread(run.target[[int(verdict.scores.argmax()), run.source_best]])
-    parts = {**verdict.parts, "agreement": agreement, "consensus": task.predict(consensus)}
+    parts = {**verdict.parts, **weighed.parts}
     verdict = replace(verdict, used_labels=target.labels_are_outputs)
     return replace(verdict, evidence=evidence, parts=parts, layer_weights=picked - usual, examples=count)
 
@@ -90,7 +107,7 @@ def _for_a_new_head(run: Trajectories) -> Verdict:
     target, kept = run.target_domain, retention.retained(run)
     shallow = np.arange(len(run.layers)) < max(1, len(run.layers) // 3)
     correction, evidence = SHALLOW * kept[:, shallow].mean(1), "the target's spread in the first layers"
-    labels = target.kept_labels
+    labels = target.kept_classes
     if used_labels := labels is not None and target.features is not None and len(set(labels)) > 1:
         assert labels is not None and target.features is not None
         correction += trust(len(labels)) * in_parts(partial(log_evidence, labels=labels), target.features)

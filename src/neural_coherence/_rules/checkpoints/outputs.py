@@ -4,7 +4,6 @@ import numpy as np
 
 from neural_coherence._rules.checkpoints.shortlist import Need, shortlist_rule
 from neural_coherence._tasks.arrays import softmax
-from neural_coherence._tasks.classification import Classification
 
 
 def confidence(logits: np.ndarray) -> np.ndarray:
@@ -29,8 +28,7 @@ def effective_rank(features: np.ndarray) -> np.ndarray:
 
 
 def accuracy(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    task = Classification()
-    return task.score(task.predict(logits), labels)
+    return np.asarray((logits.argmax(-1) == labels).mean(-1))
 
 
 _OWN_HEAD = Need.LOGITS, Need.SAME_HEAD

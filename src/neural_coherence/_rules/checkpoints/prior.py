@@ -13,16 +13,21 @@ SCALE_IN_GAPS = 10  # so that one diverged checkpoint does not set the scale
 
 def source_prior(run: Trajectories) -> np.ndarray:
     """[T]: 0 at the best checkpoint on the source, and negative elsewhere."""
-    score = run.oriented_score
-    best, gaps = score.max(), score.max() - score
-    usual_gap = np.median(gaps[gaps > 0]) if gaps.any() else 0
     if run.source_score is None:
         logs = TIME * np.log(np.arange(1, len(run) + 1))
-    elif not usual_gap:
-        logs = np.zeros(len(run))
+        return np.asarray(logs - logs.max())
+    return log_scale(run.oriented_score, run.higher_is_better)
+
+
+def log_scale(score: np.ndarray, higher_is_better: bool) -> np.ndarray:
+    """Of scores that are turned so that higher is better. `higher_is_better` is how they were logged."""
+    best, gaps = score.max(), score.max() - score
+    usual_gap = np.median(gaps[gaps > 0]) if gaps.any() else 0
+    if not usual_gap:
+        logs = np.zeros(len(score))
     elif score.min() >= 0:
         logs = np.log(np.maximum(score, 1e-6 * best))
-    elif -best > usual_gap * (NEAR_ZERO_REWARD if run.higher_is_better else NEAR_ZERO_LOSS):
+    elif -best > usual_gap * (NEAR_ZERO_REWARD if higher_is_better else NEAR_ZERO_LOSS):
         logs = -LOSS * np.log(-score)
     else:  # ratios mean nothing around zero, so the scores' own spread is the scale
         logs = -np.log1p(gaps / max(abs(best), min(gaps.max(), SCALE_IN_GAPS * usual_gap)))
@@ -32,7 +37,8 @@ def source_prior(run: Trajectories) -> np.ndarray:
 
 def trend(run: Trajectories, width: float) -> np.ndarray:
     """`source_prior` without its noise: a line fitted around each checkpoint, over `width` of the run."""
-    count = len(run)
+    if (count := len(run)) == 1:
+        return source_prior(run)
     offset = np.arange(1 - count, count) / (count - 1)
     near = np.exp(-0.5 * (offset / max(width, 0.5 / (count - 1))) ** 2)
 

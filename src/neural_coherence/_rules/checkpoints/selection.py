@@ -164,6 +164,7 @@ class Selection(Choice):
             "source_val": self._row(self.source_val.index),
             "ranking": list(map(self._row, self.order)),
             "diagnosis": self.diagnosis and self.diagnosis.to_dict(),
+            "task": self.run.header.task,
             "evidence": self.evidence or None,
             "layers": self.layers,
             "skipped": list(self.run.header.skipped),
@@ -201,6 +202,7 @@ class Selection(Choice):
         return [
             ("Pick", self.described(self.index)),
             *(self.diagnosis.findings() if self.diagnosis else ()),
+            ("Task", f"{run.header.task} ({run.header.task_origin})" * bool(run.header.task_origin)),
             ("Rule", f"{self.method}, {basis}, among {len(run)} checkpoints"),
             ("Evidence", self.evidence),
             ("Source val", "the same" if self.index == usual else self.described(usual)),
@@ -225,7 +227,7 @@ class Selection(Choice):
             yield Note(
                 Kind.NO_SCORE,
                 "There is no source score, so the last checkpoint was assumed to be best on the source. "
-                "Pass the scores, or source examples labelled with all of the model's classes.",
+                "Pass the scores, or labelled source examples (for a classifier, with all of its classes).",
             )
         elif unscored := int((~np.isfinite(run.source_score)).sum()):
             yield Note(

@@ -1,0 +1,49 @@
+"""A text is its own label, so the loss on the target can be measured.
+
+An output is [2]: the text's summed loss, and the number of tokens in that sum. No logits are kept.
+"""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from neural_coherence._tasks.task import Task, Weighed
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+class LanguageModel(Task):
+    metric, labels_itself = "loss", True
+    evidence = "each checkpoint's loss on the target texts"
+
+    def why_source_decides(self, labelled: bool) -> str | None:
+        return None
+
+    def score(self, predicted: np.ndarray, labels: np.ndarray) -> float:
+        return float(predicted[:, 0].sum() / max(1, predicted[:, 1].sum()))
+
+    def consensus(self, outputs: np.ndarray, prior: np.ndarray, labels: np.ndarray | None) -> np.ndarray:
+        """Each text's output at the checkpoint that suits it best."""
+        return np.asarray(outputs[outputs[..., 0].argmin(0), np.arange(outputs.shape[1])])
+
+    def agreement(self, outputs: np.ndarray, consensus: np.ndarray) -> np.ndarray:
+        """The best perplexity over this one."""
+        return np.asarray(np.exp((consensus[:, 0] - outputs[..., 0]) / np.maximum(consensus[:, 1], 1)))
+
+    def weigh(self, outputs: np.ndarray, prior: np.ndarray, labels: np.ndarray | None) -> Weighed:
+        """The loss takes the source score's place. One count serves all, so that tokenizers may differ."""
+        totals, counts = outputs.sum(1, dtype=float).T
+        losses = totals / max(1, counts.mean())
+        return Weighed(-losses - prior * counts.any(), {"loss": losses})
+
+
+def summed_losses(logits: "Tensor", ids: "Tensor", counts: "Tensor") -> "Tensor":
+    """[example, 2], over the tokens that `counts`. One text at a time, since the logits are many."""
+    import torch
+
+    sums = [
+        torch.nn.functional.cross_entropy(row[chosen].float(), wanted[chosen].long(), reduction="sum")
+        for row, wanted, chosen in zip(logits, ids, counts, strict=True)
+    ]
+    return torch.stack([torch.stack(sums), counts.sum(1).float()], 1)
