@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 from matplotlib.figure import Figure
 
+from neural_coherence._display.text import Facts
 from neural_coherence._export.shipment import Shipment
 from neural_coherence._report import canvas
 from neural_coherence._report.checkpoints.chapter import checkpoint_chapter
@@ -39,7 +40,7 @@ def diagnosis_chapter(target: str, found: Diagnosis) -> Chapter:
         reasons=[],
         warnings=[],
         sections=[section],
-        settings=[("Checkpoint", found.checkpoint or ""), *(("Note", note) for note in found.notes)],
+        settings=_settings(found),
     )
 
 
@@ -70,8 +71,13 @@ def shipment_chapter(target: str, shipment: Shipment) -> Chapter:
         reasons=reasons,
         warnings=pick.warnings if pick else [],
         sections=[*_before_and_after(shipment), *(pick.sections if pick else ())],
-        settings=[("Checkpoint", shipment.checkpoint), *(("Note", note) for note in shipment.notes)],
+        settings=_settings(shipment),
     )
+
+
+def _settings(answer: Diagnosis | Shipment) -> Facts:
+    notes = (("Note", note) for note in answer.notes)
+    return [("Checkpoint", answer.checkpoint or ""), ("Task", answer.task), *notes]
 
 
 def _before_and_after(shipment: Shipment) -> Iterator[Section]:

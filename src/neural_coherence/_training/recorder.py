@@ -106,7 +106,7 @@ class Recorder:
         self._setup, self._just_resumed = self._resumable[0], False
         if ranks.sharded and not ranks.agree((self._setup, probe.batch_size)):
             raise CoherenceError("Under FSDP, every rank needs the same source and target examples.")
-        self._is_checked = not (settings.check_setup and head == "reuse" and measurement.has_labelled_source)
+        self._is_checked = not (settings.check_setup and head == "reuse")
         self._diagnoses = settings.diagnose and not ranks.sharded and measurement.can_compare
         self._rehearse()
         self._kept_weights = KeptWeights(model, folder, keep, ranks)
@@ -120,7 +120,7 @@ class Recorder:
             step: Counted over the whole training. Repeating the last step replaces it. Only the first
                 record after `load_state_dict` may go further back, which drops what came from there on.
             source_score: The validation score, or all validation metrics by name. Without it, the
-                accuracy on a labelled `source` is computed.
+                task's own score on `source` is computed, such as the accuracy if that is labelled.
             path: Where you saved this step's weights yourself, if anywhere.
         """
         try:
@@ -134,6 +134,8 @@ class Recorder:
                 "call load_state_dict first; for a new training, make a new Recorder."
             )
         score = self._score.among(numbers)
+        if not self._history.records:
+            self._settle_task(self._score.metric)
         self._check_setup(step, score)
         reading = self._ranks.evaluate(lambda: self._try_to_read(with_accuracy=score is None))
         self._history.rewind(step)
@@ -211,8 +213,8 @@ class Recorder:
 
     def state_dict(self) -> dict[str, str]:
         """Save this in your checkpoint. It is plain text, and small if there is a folder."""
-        state = {"setup": self._setup, "score": asdict(self._score)} | self._kept_weights.state(self._history)
-        return {"json": json.dumps(state)}
+        state = {"setup": self._setup, "task": self._measurement.task.name, "score": asdict(self._score)}
+        return {"json": json.dumps(state | self._kept_weights.state(self._history))}
 
     def load_state_dict(self, state_dict: Mapping[str, str]) -> None:
         """Go on from there, whatever was recorded since."""
@@ -221,6 +223,9 @@ class Recorder:
             raise CoherenceError(
                 "The saved state was recorded with other examples, layers or metric. Resume with the same."
             )
+        self._settle_task(state["score"]["metric"])
+        if state.get("task") not in (None, self._measurement.task.name):
+            raise CoherenceError(f"The saved state is of another task. Resume with task={state['task']!r}.")
         if self._score.higher_is_better is not None:
             state["score"]["higher_is_better"] = self._score.higher_is_better
         self._score, self._history = SourceScore(**state["score"]), self._kept_weights.resume(state)
@@ -241,6 +246,12 @@ class Recorder:
     def _select(self, run: Trajectories) -> Selection:
         return select_checkpoint(run, self._method, target=run.targets[0], head=self._head)
 
+    def _settle_task(self, metric: str | None) -> None:
+        """As in a sweep, the source score's name is a clue to the task. It may come only with the score."""
+        if metric is not None:
+            with self._ranks.resharding():
+                self._measurement.settle_task(metric)
+
     def _rehearse(self) -> None:
         """Examples that the model refuses, and a rule that lacks its inputs, show before the first step."""
         with suppress(CheckpointError), self._ranks.resharding():  # untrained weights may well give NaN
@@ -253,8 +264,9 @@ class Recorder:
         if self._is_checked or score is None or not is_accuracy(self._score.metric or ""):
             return
         self._is_checked = True
-        predictions = self._measurement.source_predictions()  # made only when they are asked for
-        self._ranks.evaluate(lambda: check_setup(predictions, score, f"At step {step} the model"))
+        if self._measurement.has_labelled_source:
+            predictions = self._measurement.source_predictions()  # made only when they are asked for
+            self._ranks.evaluate(lambda: check_setup(predictions, score, f"At step {step} the model"))
 
     def _try_to_read(self, with_accuracy: bool) -> Arrays | str:
         """The reading, or why there is none."""

@@ -71,6 +71,7 @@ def _settings(choice: Selection) -> Facts:
     run, header = choice.run, choice.run.header
     score = f"{header.metric or 'given'}; {'higher' if run.higher_is_better else 'lower'} is better"
     return [
+        ("Task", f"{header.task} ({header.task_origin})" * bool(header.task_origin)),
         ("Rule", choice.method),
         ("Head", "the model's own" if choice.head == "reuse" else "a new one will be trained"),
         ("Checkpoints", f"{len(run):,}, from step {run.steps[0]:,} to {run.steps[-1]:,}"),

@@ -80,7 +80,10 @@ def _examples(choice: Selection) -> list[str]:
     numbers = [f"#{row + 1}" for row in choice.run.target_domain.kept_rows]
     if (guesses := choice.verdict.parts.get("consensus")) is None:
         return numbers
-    return [f"{number}, class {guess}" for number, guess in zip(numbers, guesses, strict=True)]
+    names = dict(enumerate(choice.run.header.classes))
+    return [
+        f"{one}, {names.get(guess) or f'class {guess}'}" for one, guess in zip(numbers, guesses, strict=True)
+    ]
 
 
 def resamples(time: Timeline) -> Figure:
