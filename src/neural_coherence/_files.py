@@ -1,4 +1,4 @@
-"""Plain files: the one way to write a file or a folder whole or not at all, and two ways to look into one."""
+"""Files, here or at URLs: the one way to write one whole or not at all, and a few ways to look into them."""
 
 import json
 import os
@@ -7,15 +7,25 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from tempfile import TemporaryFile
-from typing import Any
+from tempfile import TemporaryDirectory, TemporaryFile
+from typing import IO, Any
 
+from neural_coherence._copies import put, remove, upload
 from neural_coherence._errors import CoherenceError
+from neural_coherence._urls import Ranges, url_of
 
 
 @contextmanager
 def drafted(path: Path, replace: bool = False) -> Iterator[Path]:
     """Where to make the file or folder that becomes `path` once the block has ended without an error."""
+    if url := url_of(path):
+        with _explained(path), TemporaryDirectory(prefix="ncoh-") as folder:
+            yield (draft := Path(folder, url.name))
+            url.host.listings.clear()
+            if not replace and url.exists():
+                raise _taken(path)
+            upload(draft, url)
+        return
     scratch = path.absolute().parent / f".{uuid.uuid4().hex}.partial"
     with _explained(path):
         scratch.mkdir(parents=True)
@@ -45,11 +55,17 @@ def write_whole(path: Path, text: str) -> None:
 def check_writable(path: Path, replace: bool = True) -> None:
     """Raise now what writing would raise after the work is done. Nothing is left behind."""
     with _explained(path):
-        if not replace and os.path.lexists(path):
+        if not replace and (path.exists() or path.is_symlink()):
             raise _taken(path)
         if path.exists() and not path.is_file():
             raise CoherenceError(f"{path} is not a file. Name the file to write.")
-        TemporaryFile(dir=next(folder for folder in path.absolute().parents if folder.exists())).close()
+        if url := url_of(path):
+            with TemporaryDirectory() as folder:
+                (empty := Path(folder, "empty")).touch()
+                put(empty, probe := url.with_name(f".{url.name}.partial"))
+            remove(probe)
+        else:
+            TemporaryFile(dir=next(folder for folder in path.absolute().parents if folder.exists())).close()
 
 
 def _claim(path: Path, is_folder: bool) -> None:
@@ -74,6 +90,35 @@ def _explained(path: Path) -> Iterator[None]:
     except OSError as error:
         reason = error.strerror or error
         raise CoherenceError(f"Cannot write {path}: {reason}. Choose another place.") from error
+
+
+def copy_file(source: Path, out: Path) -> None:
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with source.open("rb") as original, out.open("wb") as copy:
+        shutil.copyfileobj(original, copy)
+
+
+def walk(root: Path) -> Iterator[tuple[Path, list[str], list[str]]]:
+    """As `os.walk`, and through links."""
+    if url_of(root) is None:
+        for parent, folders, files in os.walk(root, followlinks=True):
+            yield Path(parent), folders, files
+    elif root.is_dir():
+        inside = list(root.iterdir())
+        folders = [one.name for one in inside if one.is_dir()]
+        yield root, folders, [one.name for one in inside if one.is_file()]
+        for name in folders:
+            yield from walk(root / name)
+
+
+def state_of(file: IO[bytes]) -> object:
+    """Of an open file. It differs once the file has been written to."""
+    if isinstance(raw := getattr(file, "raw", None), Ranges):
+        with suppress(FileNotFoundError):
+            return raw.url.stat(fresh=True)
+        return None
+    stat = os.fstat(file.fileno())
+    return stat.st_size, stat.st_mtime_ns
 
 
 def starts_with(path: Path, text: str) -> bool:

@@ -108,6 +108,49 @@ def test_an_average_inside_the_run_is_left_out(tmp_path, names):
     assert [skipped.path for skipped in run.skipped] == list(map(str, paths[2:]))
 
 
+@pytest.mark.parametrize(
+    ("main", "other"),
+    [("checkpoint_{}0.pt", "best_model_{}_val_acc=0.5.pt"), ("step_{}00.pt", "epoch_{}.pt")],
+)
+def test_a_second_saver_that_may_count_otherwise_is_left_out(tmp_path, main, other):
+    names = [main.format(n) for n in (1, 2, 3)] + [other.format(n) for n in (7, 10)]
+    paths = save_networks(tmp_path, names)
+    run = open_run(tmp_path)
+    assert [c.path for c in run.checkpoints] == list(map(str, paths[:3]))
+    assert reasons(run).keys() == set(names[3:])
+
+
+def test_two_savers_of_the_same_weights_are_one_run(tmp_path):
+    for epoch, path in enumerate(save_networks(tmp_path, ["state_2.pt", "state_4.pt", "state_6.pt"]), 1):
+        shutil.copy(path, tmp_path / f"net_{epoch}.pt")
+    assert len(open_run(tmp_path).checkpoints) == 3
+
+
+def test_a_rank_is_no_step(tmp_path):
+    paths = save_networks(tmp_path, [f"{step}/net_rank{rank}.pt" for step in (5, 6) for rank in (0, 1)])
+    with pytest.raises(CoherenceError, match="split by rank"):
+        open_run(tmp_path)
+    for first, second in (paths[:2], paths[2:]):
+        shutil.copy(first, second)
+    assert steps(open_run(tmp_path)) == [5, 6]
+
+
+@pytest.mark.parametrize(
+    ("name", "found"),
+    [
+        ("{}.weights.h5", r"2 \.h5 \(Keras"),
+        ("checkpoint-{}/flax_model.msgpack", "JAX"),
+        ("{}.xyz", r"2 \.xyz"),
+    ],
+)
+def test_a_refusal_says_what_was_found(tmp_path, name, found):
+    for path in (tmp_path / name.format(step) for step in (1, 2)):
+        path.parent.mkdir(exist_ok=True)
+        path.touch()
+    with pytest.raises(CoherenceError, match=found):
+        open_run(tmp_path)
+
+
 def test_two_series_with_stored_epochs_are_two_runs(tmp_path):
     save_networks(tmp_path, ["a_0.pt", "a_1.pt", "a_2.pt", "b_0.pt", "b_1.pt"], epoch=[0, 1, 2, 0, 1])
     with pytest.raises(CoherenceError, match="more than one run"):

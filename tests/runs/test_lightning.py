@@ -70,7 +70,7 @@ class TwoOptimisers(Classifier):
         return [torch.optim.SGD(layer.parameters(), lr=0.1) for layer in (self.net[0], self.net[3])]
 
 
-def fit(folder, *callbacks, module=None, **options):
+def fit(folder, *callbacks, module=None, resumed=None, **options):
     module, data = module or Classifier(), TensorDataset(INPUTS, torch.arange(12) % 3)
     defaults = {"logger": CSVLogger(folder), "max_epochs": 3, "log_every_n_steps": 1, "accelerator": "cpu"}
     lightning.Trainer(
@@ -79,7 +79,13 @@ def fit(folder, *callbacks, module=None, **options):
         enable_progress_bar=False,
         enable_model_summary=False,
         **defaults | options,
-    ).fit(module, DataLoader(data, batch_size=3), DataLoader(data, batch_size=12))
+    ).fit(
+        module,
+        DataLoader(data, batch_size=3),
+        DataLoader(data, batch_size=12),
+        ckpt_path=resumed,
+        weights_only=False,
+    )
     return module
 
 

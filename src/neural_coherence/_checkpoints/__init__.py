@@ -3,11 +3,14 @@
 discovery, steps    which files are the run's checkpoints, and in what order
 several_runs        which folders are runs, in a folder of runs
 checkpoint_file     what one of them says about itself
-folders             the files of one that is a folder
+folders, ranks      the files of one that is a folder, or is split by rank
+contents            what else was found, for a refusal
 trainers/           what differs by trainer: its log and how it names the architecture
 scores              which logged number is the source score, and of which weights
 metric_names        what a name says of its metric
 score_tables        scores in CSV files; `numbering` says which checkpoint a row is about
+events              TensorBoard's files; `event_scores` finds them, and places their rows
+exported_tables     the CSV files that TensorBoard and W&B export
 files/              bytes to tensors, without running or mapping the file
 formats/            a checkpoint's keys to a model's, and back
 """
@@ -16,19 +19,21 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 from os import PathLike
-from pathlib import Path
 from typing import get_args
 
 from neural_coherence._checkpoints.discovery import NotOneRunError, Series, find_series
+from neural_coherence._checkpoints.event_scores import named_event_scores
+from neural_coherence._checkpoints.events import EVENTS
 from neural_coherence._checkpoints.hub_model import Published, fetched_if_published
 from neural_coherence._checkpoints.records import Checkpoint, Fetched, Skipped
 from neural_coherence._checkpoints.run import SavedRun
 from neural_coherence._checkpoints.score_tables import given_scores, read_user_scores
 from neural_coherence._checkpoints.scores import Log, SourceScores, choose_scores
 from neural_coherence._checkpoints.several_runs import runs_in
-from neural_coherence._checkpoints.trainers import SCHEME, Hub, Trainer, trainer_of
+from neural_coherence._checkpoints.trainers import Hub, Trainer, is_series, trainer_of
 from neural_coherence._errors import CoherenceError
 from neural_coherence._settings import AnyPath, RunSettings, WeightsChoice
+from neural_coherence._urls import as_path
 
 __all__ = ["Checkpoint", "Fetched", "SavedRun", "Skipped", "open_run", "runs_in"]
 
@@ -43,7 +48,7 @@ def open_run(
     """
     if settings.weights not in get_args(WeightsChoice):
         raise CoherenceError(f"weights must be auto, raw or ema, not {settings.weights!r}.")
-    if isinstance(location, str) and location.startswith(SCHEME):
+    if is_series(location):
         trainer: Trainer = Hub(location)
     else:
         trainer = trainer_of(_series(location, settings.trust_pickle))
@@ -52,14 +57,14 @@ def open_run(
 
 def _series(location: AnyPath | Sequence[AnyPath], trust_pickle: bool) -> Series:
     match location:
-        case [str(name)] if name.startswith(SCHEME):  # as a result names its one model
+        case [str(name)] if is_series(name):  # as a result names its one model
             location = fetched_if_published(name)
     try:
         series = find_series(location, trust_pickle)
     except NotOneRunError as error:
         if not runs_in(location, trust_pickle):
             raise
-        advice = f"To choose among its runs: ncoh select {shlex.quote(str(location))}"
+        advice = f"To choose among its runs: ncoh select {shlex.quote(str(as_path(str(location))))}"
         raise NotOneRunError(f"{error}\n{advice}") from None
     return replace(series, name=location.name) if isinstance(location, Published) else series
 
@@ -70,8 +75,11 @@ def _source_scores(trainer: Trainer, settings: RunSettings, read_log: bool) -> S
         return choose_scores(trainer.read_log(), settings.metric, settings, has_ema)
     log, column = Log("source_score"), None
     if isinstance(scores, str | PathLike):
-        path = Path(scores).expanduser()
-        log, column = read_user_scores(path, trainer.series, trainer.from_zero, settings.metric)
+        path, column = as_path(scores), settings.metric
+        if path.is_dir() or path.match(EVENTS):
+            log = named_event_scores(path, trainer.series, trainer.from_zero)
+        else:
+            log, column = read_user_scores(path, trainer.series, trainer.from_zero, column)
     # The user's scores are about the weights that the user asks for, else about the trainer's choice.
     log.of_ema = trainer.validates_ema() if settings.weights == "auto" else settings.weights == "ema"
     found = choose_scores(log, column, settings, has_ema)

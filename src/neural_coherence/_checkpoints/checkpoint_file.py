@@ -7,7 +7,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from neural_coherence._checkpoints.files import TensorRef, WeightFile, open_weight_file
+from neural_coherence._checkpoints.files import (
+    BESIDE_SHARDS,
+    METADATA,
+    TensorRef,
+    WeightFile,
+    open_sharded,
+    open_weight_file,
+)
 from neural_coherence._checkpoints.folders import STATE, trainer_folder, weight_paths
 from neural_coherence._errors import CheckpointError
 from neural_coherence._files import read_json
@@ -27,15 +34,18 @@ def read_facts(path: Path, trust_pickle: bool) -> CheckpointFile:
     """Reads tables of contents and a few scalars, never the weights."""
     try:
         with open_checkpoint(path, trust_pickle) as shards:
-            if not path.is_dir():
-                file = shards[path.name]
-                return CheckpointFile(path, plain_values(file, file.tree), bool(file.weights.ema))
+            file, *others = shards.values()
+            facts, has_ema = {} if others else plain_values(file, file.tree), bool(file.weights.ema)
+        if METADATA in shards and (path / BESIDE_SHARDS).exists():
+            with open_weight_file(path / BESIDE_SHARDS, trust_pickle) as file:
+                facts |= plain_values(file, file.tree) if isinstance(file.tree, dict) else {}
     except CheckpointError as error:
         return CheckpointFile(path, problem=str(error))
-    state = read_json(trainer_folder(path) / STATE)
-    step = state.get("global_step")
-    metrics = logged_by_step(state).get(step, {}) if isinstance(step, int) else {}
-    return CheckpointFile(path, {"global_step": step, "epoch": state.get("epoch"), "metrics": metrics})
+    if path.is_dir() and (state := read_json(trainer_folder(path) / STATE)):
+        step = state.get("global_step")
+        metrics = logged_by_step(state).get(step, {}) if isinstance(step, int) else {}
+        facts = {"global_step": step, "epoch": state.get("epoch"), "metrics": metrics}
+    return CheckpointFile(path, facts, has_ema)
 
 
 def logged_by_step(state: dict[str, Any]) -> dict[int, dict[str, Any]]:
@@ -51,16 +61,20 @@ def logged_by_step(state: dict[str, Any]) -> dict[int, dict[str, Any]]:
 
 @contextmanager
 def open_checkpoint(path: Path, trust_pickle: bool) -> Iterator[dict[str, WeightFile]]:
-    """The files that hold the checkpoint's weights, by name: one, or a folder's shards."""
+    """The files that hold the checkpoint's weights, by their names within it: one, or a folder's shards."""
     with ExitStack() as stack:
         shards = {}
         for part in weight_paths(path):
+            name = part.name if part == path else part.relative_to(path).as_posix()
             try:
-                shards[part.name] = stack.enter_context(open_weight_file(part, trust_pickle))
-                if not shards[part.name].weights.raw:
+                opening = (
+                    open_sharded(part) if part.name == METADATA else open_weight_file(part, trust_pickle)
+                )
+                shards[name] = stack.enter_context(opening)
+                if not shards[name].weights.raw:
                     raise CheckpointError("it holds no model weights")
             except CheckpointError as error:
-                raise error if part == path else CheckpointError(f"{part.name}: {error}") from None
+                raise error if part == path else CheckpointError(f"{name}: {error}") from None
         yield shards
 
 

@@ -2,28 +2,36 @@
 
 import os
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 
 from neural_coherence._checkpoints.checkpoint_file import CheckpointFile, open_checkpoint, read_facts
+from neural_coherence._checkpoints.contents import found_in
 from neural_coherence._checkpoints.folders import FOLDER_PARTS, FOLDER_WEIGHTS
+from neural_coherence._checkpoints.ranks import RANK_FILES, split_folders
 from neural_coherence._checkpoints.records import Skipped
 from neural_coherence._checkpoints.steps import (
+    EPOCH_WORDS,
+    RANK,
     STEP_FOLDER,
+    STEP_WORDS,
     SUFFIXES,
     candidate_steps,
     distinct,
     families,
     homes_of,
     is_step_folder,
+    labelled_number,
 )
 from neural_coherence._display.text import first_of
 from neural_coherence._errors import CheckpointError, CoherenceError
+from neural_coherence._files import walk
 from neural_coherence._results.notes import Kind, Note
 from neural_coherence._settings import AnyPath
+from neural_coherence._urls import as_path
 
 MAX_CHECKPOINTS = 10_000
 MAX_FILES = 200_000
@@ -33,6 +41,7 @@ MAX_DEPTH = 8
 _ALIAS = re.compile(
     r"(recovery|tmp)\b.*|(\D*[-_.])?(last|latest|best|final)([-_.]\D*)?(-v\d+\.ckpt)?|checkpoint\.\D+"
 )
+_BY_SCORE = re.compile(r"best|(acc|accuracy|loss|score)[-_=]*#", re.IGNORECASE)
 _AVERAGE = re.compile(r"avg|average|mean|soup|swa|merged", re.IGNORECASE)
 
 
@@ -53,14 +62,18 @@ class Series:
 def find_series(location: AnyPath | Sequence[AnyPath], trust_pickle: bool) -> Series:
     if not isinstance(location, str | os.PathLike):
         return _from_list(location, trust_pickle)
-    path = Path(location).expanduser()
+    path = as_path(location)
     if not path.exists():
-        raise CoherenceError(f"{location} does not exist. Pass a run's folder, or hf://org/name for the hub.")
-    return _from_folder(path, trust_pickle) if path.is_dir() else _from_list([path], trust_pickle)
+        raise CoherenceError(f"{path} does not exist. Pass a run's folder, or hf://org/name for the hub.")
+    if not path.is_dir():
+        return _from_list([path], trust_pickle)
+    return arranged(path, files_in(path, trust_pickle), trust_pickle)
 
 
 def _from_list(entries: Sequence[AnyPath], trust_pickle: bool) -> Series:
     """Every entry stays, in the caller's order; an unreadable one fails when it is read."""
+    if not entries:
+        raise CoherenceError("The list holds no checkpoints.")
     files = _read_all(list(map(_checkpoint_path, entries)), "The list", trust_pickle)
     for candidate in candidate_steps(files):
         steps = [step for step in candidate if step is not None]
@@ -70,12 +83,13 @@ def _from_list(entries: Sequence[AnyPath], trust_pickle: bool) -> Series:
     return Series(files, range(len(files)), notes=[Note(Kind.STEPS, note)])
 
 
-def _from_folder(root: Path, trust_pickle: bool) -> Series:
-    return arranged(root, files_in(root, trust_pickle), trust_pickle)
-
-
 def files_in(root: Path, trust_pickle: bool) -> list[CheckpointFile]:
-    return _read_all(sorted(_candidates(root)), str(root), trust_pickle)
+    if not (paths := sorted(_candidates(root))):
+        raise CoherenceError(
+            f"{root} holds no checkpoints. Found there: {found_in(root)}. Pass the folder that the trainer "
+            "wrote to, with its .pt, .pth, .pth.tar, .ckpt or .safetensors files or its checkpoints' folders."
+        )
+    return _read_all(paths, str(root), trust_pickle)
 
 
 def arranged(root: Path, files: Sequence[CheckpointFile], trust_pickle: bool) -> Series:
@@ -87,6 +101,7 @@ def arranged(root: Path, files: Sequence[CheckpointFile], trust_pickle: bool) ->
 
     reasons |= _aliases(root, remaining())
     reasons |= _strays(remaining())
+    reasons |= _second_savers(remaining(), trust_pickle)
     usable = remaining()
 
     steps = max(candidate_steps(usable), key=distinct)
@@ -108,23 +123,23 @@ def arranged(root: Path, files: Sequence[CheckpointFile], trust_pickle: bool) ->
             reasons[one.path] = "it has no step, stored or in its name"
         elif (first := by_step.setdefault(step, one)) is not one:
             if _sample(first, trust_pickle) != _sample(one, trust_pickle):
-                raise NotOneRunError(
-                    f"{root} holds more than one run: {first.path.relative_to(root)} and "
-                    f"{one.path.relative_to(root)} have different weights at step {step}. "
-                    "Move one run away, or pass its files as a list."
-                )
+                raise _clash(root, first.path, one.path, step)
             reasons[one.path] = f"a copy of {first.path.name}"
     order = sorted(by_step)
     skipped = [Skipped(str(path), reasons[path]) for path in sorted(reasons, key=str)]
     return Series([by_step[step] for step in order], order, root.absolute(), skipped)
 
 
+def _clash(root: Path, first: Path, second: Path, step: int) -> NotOneRunError:
+    found = f"{first.relative_to(root)} and {second.relative_to(root)} have different weights at step {step}"
+    if RANK.sub("", str(first)) == RANK.sub("", str(second)):
+        return NotOneRunError(f"{root} is split by rank: {found}. Consolidate each step into one file.")
+    return NotOneRunError(
+        f"{root} holds more than one run: {found}. Move one run away, or pass its files as a list."
+    )
+
+
 def _read_all(paths: Sequence[Path], where: str, trust_pickle: bool) -> list[CheckpointFile]:
-    if not paths:
-        raise CoherenceError(
-            f"{where} holds no checkpoints. Pass the folder that the trainer wrote to, "
-            "with its .pt, .pth, .pth.tar, .ckpt or .safetensors files or checkpoint-STEP folders."
-        )
     if len(paths) > MAX_CHECKPOINTS:
         raise CoherenceError(f"{where} holds over {MAX_CHECKPOINTS:,} checkpoints. Pass a list of fewer.")
     files = [read_facts(path, trust_pickle) for path in paths]
@@ -137,13 +152,13 @@ def _read_all(paths: Sequence[Path], where: str, trust_pickle: bool) -> list[Che
 def _checkpoint_path(entry: AnyPath) -> Path:
     if not isinstance(entry, str | os.PathLike):
         raise CoherenceError(f"A list of checkpoints holds paths, not {type(entry).__name__}.")
-    path = Path(entry).expanduser()
+    path = as_path(entry)
     adapters = [config.parent for config in path.glob("*/adapter_config.json")]
     if len(adapters) == 1 and not any((path / name).exists() for name in FOLDER_WEIGHTS):
         return adapters[0]  # PEFT saves a named adapter in a folder of that name
     # What `save_pretrained` wrote means nothing without its config, so its folder is the checkpoint.
-    has_config = any(map(Path.exists, (path.parent / "config.json", path.parent / "adapter_config.json")))
-    return path.parent if path.name in FOLDER_WEIGHTS and has_config else path
+    configs = ((path.parent / name).exists() for name in ("config.json", "adapter_config.json"))
+    return path.parent if path.name in FOLDER_WEIGHTS and any(configs) else path
 
 
 def _aliases(root: Path, files: Sequence[CheckpointFile]) -> dict[Path, str]:
@@ -169,10 +184,37 @@ def _strays(files: Sequence[CheckpointFile]) -> dict[Path, str]:
     }
 
 
+def _second_savers(files: Sequence[CheckpointFile], trust_pickle: bool) -> dict[Path, str]:
+    """One saver may count epochs and another batches. Where only names number them, the fullest counts."""
+    *labelled, counters = candidate_steps(files)
+    if distinct(counters) <= max(map(distinct, labelled)) or len(set(homes_of(files))) > 1:
+        return {}
+    savers = defaultdict(list)
+    for one, name, step in zip(files, families(files), counters, strict=True):
+        if step is not None:
+            savers[name].append(one)
+
+    def kind(name: str) -> tuple[bool, ...]:
+        units = (
+            labelled_number(name.replace("#", "0"), words) is None for words in (STEP_WORDS, EPOCH_WORDS)
+        )
+        return not _BY_SCORE.search(name), *units
+
+    main = max(savers, key=lambda name: (len(savers[name]), kind(name)))
+    reason = f"a second saver's, which may count in another way than that of {savers[main][0].path.name}"
+    return {
+        one.path: reason
+        for name, own in savers.items()
+        if name != main
+        if kind(name) != kind(main)
+        or _sample(own[-1], trust_pickle) in (_sample(other, trust_pickle) for other in savers[main])
+        for one in own
+    }
+
+
 def _candidates(root: Path) -> Iterator[Path]:
     seen = 0
-    for parent, folders, files in os.walk(root, followlinks=True):
-        folder = Path(parent)
+    for folder, folders, files in walk(root):
         seen += len(folders) + len(files)
         if seen > MAX_FILES:
             raise CoherenceError(f"{root} holds over {MAX_FILES:,} files. Pass the folder of one run.")
@@ -183,9 +225,9 @@ def _candidates(root: Path) -> Iterator[Path]:
             and not (name.startswith(".") or name in FOLDER_WEIGHTS or FOLDER_PARTS.fullmatch(name))
         ]
         has_weights = any(name in files for name in FOLDER_WEIGHTS)
-        is_one_checkpoint = folder != root and (
-            folder.suffix == ".ckpt"
-            or (has_weights and is_step_folder(folder))
+        is_one_checkpoint = any(map(RANK_FILES.fullmatch, files)) or (
+            (folder.suffix == ".ckpt" and (folder != root or split_folders(folder)))
+            or (is_step_folder(folder) and (split_folders(folder) or (has_weights and folder != root)))
             or (not loose and not folders and re.fullmatch(r"checkpoint-\d+", folder.name))
         )
         if has_weights or is_one_checkpoint:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from neural_coherence._aliases import ALIASES
 from neural_coherence._checkpoints.trainers.hub import SCHEME, reaching
 from neural_coherence._errors import require
 from neural_coherence._settings import AnyPath
@@ -18,7 +19,7 @@ class Published(list[AnyPath]):
 
     def __init__(self, name: str, folder: Path) -> None:
         super().__init__([folder])
-        self.name = name
+        self.name = ALIASES[str(folder)] = name
 
 
 def fetched_if_published(location: AnyPath | Sequence[AnyPath]) -> AnyPath | Sequence[AnyPath]:

@@ -2,8 +2,9 @@
 
 from collections import Counter
 from collections.abc import Collection
+from itertools import pairwise
 from math import gcd
-from typing import Literal
+from typing import Literal, get_args
 
 from neural_coherence._checkpoints.discovery import Series
 from neural_coherence._checkpoints.steps import Steps, candidate_steps, distinct
@@ -51,6 +52,28 @@ def places_among(
         )
     fits = _fits(rows, {n + shift for n in files}, same_unit=axis == own)
     return {path: n + shift for path, n in places.items()} if fits else {}
+
+
+def places_in_any_unit(
+    numbers: Collection[int], series: Series, from_zero: bool, source: str
+) -> dict[str, int]:
+    """For a log that calls whatever it counts a step: in the unit in which most checkpoints have a row."""
+    rows, found, refusals = set(numbers), [], []
+    for unit in (None, *get_args(Unit)):
+        try:
+            found.append(places_among(rows, unit, series, from_zero, source))
+        except CoherenceError as error:
+            refusals.append(error)
+    best = max(found, key=lambda places: len(rows & {*places.values()}), default={})
+    # A row at the last batch of every epoch, and a checkpoint for each.
+    ends, first = sorted(rows), series.steps[0]
+    gaps = {after - before for before, after in pairwise(ends)}
+    is_each_epoch = first <= 1 and list(series.steps) == list(range(first, first + len(ends)))
+    if is_each_epoch and len(gaps) == 1 and min(gaps) > 1 and min(gaps) - ends[0] in (0, 1):
+        return {str(one.path): end for one, end in zip(series.files, ends, strict=True)}
+    if refusals and 2 * len(rows & {*best.values()}) <= len(best):
+        raise refusals[0]
+    return best
 
 
 def _epoch_shift(rows: set[int], files: set[int], from_zero: bool) -> int | None:

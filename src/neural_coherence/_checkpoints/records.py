@@ -12,7 +12,7 @@ class Checkpoint:
     step: int
     path: str
     score: float | None = None
-    revision: str | None = None  # a hub commit hash: it names the content without fetching it
+    revision: str | None = None  # from a hub commit or a URL's ETag: it names the content without fetching it
 
     def __str__(self) -> str:
         return self.path

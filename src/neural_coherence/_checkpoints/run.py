@@ -25,10 +25,13 @@ class SavedRun:
         self.trainer = trainer.name
         self.keep_more = trainer.keep_more
         self.address = trainer.address
-        self.config_places = tuple(dict.fromkeys(trainer.config_places()))
+        self.config_places = tuple(
+            place if isinstance(place, str) else str(trainer.settings_in(place))
+            for place in dict.fromkeys(trainer.config_places())
+        )
         self.folder = next(iter(trainer.folders), None)  # the one around the checkpoints
         self.checkpoints = tuple(
-            trainer.checkpoint(one.path, step, found.by_path.get(str(one.path)))
+            trainer.checkpoint(one.path, step, found.by_path.get(str(one.path)), found.ema)
             for one, step in zip(series.files, series.steps, strict=True)
         )
         self.skipped = tuple(series.skipped)

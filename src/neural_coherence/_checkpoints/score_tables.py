@@ -9,18 +9,17 @@ from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from neural_coherence._checkpoints.discovery import Series
+from neural_coherence._checkpoints.exported_tables import ANY_STEP, CALL_STEP, Rows, plain_table
 from neural_coherence._checkpoints.metric_names import may_be_validation, parts_of
-from neural_coherence._checkpoints.numbering import Unit, places_among
+from neural_coherence._checkpoints.numbering import Unit, places_among, places_in_any_unit
 from neural_coherence._checkpoints.scores import Log, default_metric, find_metric
 from neural_coherence._checkpoints.steps import EPOCH_WORDS, STEP_WORDS
 from neural_coherence._csv_tables import read_table
 from neural_coherence._errors import CoherenceError
 
 _FILE_WORDS = ("path", "checkpoint", "ckpt", "file", "filename", "name", "revision")
-_KEY_WORDS = (*_FILE_WORDS, *STEP_WORDS, *EPOCH_WORDS)
+_KEY_WORDS = (*_FILE_WORDS, *STEP_WORDS, *EPOCH_WORDS, ANY_STEP, CALL_STEP)
 _MISSING = {"", "-", "\N{EN DASH}", "\N{EM DASH}", "na", "n/a", "#n/a", "nan", "null", "none"}
-
-Rows = list[dict[str, str]]
 
 
 def logged_rows(path: Path, key: str) -> list[tuple[int, int | None, dict[str, float]]]:
@@ -63,6 +62,7 @@ def read_user_scores(path: Path, series: Series, from_zero: bool, metric: str | 
     table = read_table(path, lambda header: sum(map(bool, header)) > 1 and any(map(_key_word, header)))
     if not table:
         raise CoherenceError(f"{path} has no rows below its header.")
+    table = plain_table(table, path, metric)
     keys = sorted(filter(_key_word, table[0]), key=lambda name: _KEY_WORDS.index(_key_word(name)))
     metric = _score_column(path, table, keys[0], metric)
     logs, refusals = [], []
@@ -101,7 +101,19 @@ def _scores_by(key: str, path: Path, table: Rows, metric: str, series: Series, f
     else:
         numbers = list(map(_count, cells))
         unit: Unit | None = "step" if word in STEP_WORDS else "epoch" if word in EPOCH_WORDS else None
-        places = places_among({n for n in numbers if n is not None}, unit, series, from_zero, str(path))
+        counts = {n for n in numbers if n is not None}
+        if word in (ANY_STEP, CALL_STEP):
+            counts = {
+                n for n, row in zip(numbers, table, strict=True) if n is not None and row[metric].strip()
+            }
+            places = places_in_any_unit(counts, series, from_zero, str(path))
+        else:
+            places = places_among(counts, unit, series, from_zero, str(path))
+        if word == CALL_STEP and (not places or {*places.values()} - counts - {min(places.values())}):
+            raise CoherenceError(
+                f"The Step of {path} counts the calls of wandb.log, and does not meet the checkpoints' "
+                "steps. Export the chart with the epoch or trainer/global_step as its x axis."
+            )
     rows = [(number, row) for number, row in zip(numbers, table, strict=True) if number is not None]
     _check_notation(path, metric, [row[metric].strip() for _, row in rows])
     values: dict[int, float] = {}
@@ -119,7 +131,7 @@ def _scores_by(key: str, path: Path, table: Rows, metric: str, series: Series, f
 
 
 def _key_word(column: str) -> str:
-    word = re.sub(r"[\s/-]+", "_", column).removeprefix("trainer_")  # as W&B exports it
+    word = re.sub(r"^train(er)?_", "", re.sub(r"[\s/-]+", "_", column))  # as W&B exports it
     return word if word in _KEY_WORDS else ""
 
 

@@ -5,6 +5,7 @@ from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 
@@ -27,6 +28,7 @@ class Log:
     direction_is_default: bool = False  # nobody may have chosen `monitored_is_higher`
     interpolated: Counter[str] = field(default_factory=Counter)
     notes: list[Note] = field(default_factory=list)
+    sources: dict[str, str] = field(default_factory=dict)  # of the metrics that come from elsewhere
 
     def add(self, path: object, row: Mapping[str, object]) -> None:
         for name, value in _numbers_in(row).items():
@@ -82,6 +84,12 @@ class Log:
         return names.direction(metric)
 
 
+def unreadable(log: Path) -> CoherenceError:
+    return CoherenceError(
+        f"{log} is damaged, or is a Git LFS pointer (run git lfs pull). Restore it, or pass --scores FILE."
+    )
+
+
 def _numbers_in(row: Mapping[str, object]) -> dict[str, float]:
     return {k: float(v) for k, v in row.items() if isinstance(v, int | float) and not isinstance(v, bool)}
 
@@ -124,7 +132,8 @@ def choose_scores(log: Log, metric: str | None, settings: RunSettings, has_ema: 
         higher = log.direction(metric)
     if higher is None:
         raise CoherenceError(f"Is a higher {metric} better? Pass --higher-is-better or --lower-is-better.")
-    log.note(f"The source score is {metric} from {log.source}; {'higher' if higher else 'lower'} is better.")
+    source = log.sources.get(metric, log.source)
+    log.note(f"The source score is {metric} from {source}; {'higher' if higher else 'lower'} is better.")
     if count := log.interpolated[metric]:
         log.note(f"Scores interpolated between evaluations: {count}.")
     return SourceScores(metric, higher, ema, log.columns[metric], log.notes)
@@ -140,9 +149,9 @@ def _choose_metric(log: Log, named: str | None, weights: WeightsChoice) -> str |
             f"{ranked[0]} was not measured on the {weights} weights. Leave out --weights or --metric."
         )
     if ranked:
-        log.note(f"The scores in {log.source} are not those of the {weights} weights and are not used.")
+        log.note(f"The scores in {_sources(log)} are not those of the {weights} weights and are not used.")
     elif log.columns:
-        log.note(f"No validation score in {log.source}; --metric can name one of: {_names(log)}.")
+        log.note(f"No validation score in {_sources(log)}; --metric can name one of: {_names(log)}.")
     return None
 
 
@@ -203,8 +212,13 @@ def find_metric(log: Log, metric: str) -> str:
     found = metric if metric in log.columns else next(filter(None, map(by_letters.get, spellings)), None)
     if found is None:
         there = f"It has: {_names(log)}." if log.columns else "It has no scores for them; pass --scores FILE."
-        raise CoherenceError(f"No metric {metric!r} for these checkpoints in {log.source}. {there}")
+        missing = f"No metric {metric!r} for these checkpoints in {_sources(log)}."
+        raise CoherenceError(" ".join([missing, there, *log.notes]))
     return found
+
+
+def _sources(log: Log) -> str:
+    return " or ".join(dict.fromkeys([log.source, *log.sources.values()]))
 
 
 def _names(log: Log) -> str:

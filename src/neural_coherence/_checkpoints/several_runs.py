@@ -9,7 +9,9 @@ from pathlib import Path
 from neural_coherence._checkpoints.checkpoint_file import CheckpointFile
 from neural_coherence._checkpoints.discovery import NotOneRunError, arranged, files_in
 from neural_coherence._checkpoints.steps import candidate_steps, distinct, homes_of, is_step_folder
+from neural_coherence._checkpoints.trainers import is_series
 from neural_coherence._errors import CoherenceError
+from neural_coherence._urls import TransferError, as_path
 
 Location = str | list[str]
 
@@ -20,10 +22,12 @@ def runs_in(folder: object, trust_pickle: bool = False) -> dict[str, Location]:
     A run is the largest folder whose checkpoints are one series. Its name is its path, less the start
     that all runs share.
     """
-    if not isinstance(folder, str | PathLike) or not (root := Path(folder).expanduser()).is_dir():
+    if not isinstance(folder, str | PathLike) or is_series(folder) or not (root := as_path(folder)).is_dir():
         return {}
     try:
         files = [one for one in files_in(root, trust_pickle) if not one.problem]
+    except TransferError:
+        raise
     except CoherenceError:  # opening it as one run says why
         return {}
     found = _split(root, files, trust_pickle)

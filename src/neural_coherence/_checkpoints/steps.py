@@ -8,7 +8,7 @@ from pathlib import Path
 from neural_coherence._checkpoints.checkpoint_file import CheckpointFile
 from neural_coherence._checkpoints.folders import FOLDER_PARTS
 
-STEP_WORDS = ("global_step", "step", "steps", "iteration", "iter", "num_updates")
+STEP_WORDS = ("global_step", "global_steps", "step", "steps", "iteration", "iter", "num_updates")
 EPOCH_WORDS = ("epoch", "epochs", "ep")
 SUFFIXES = (".pt", ".pth", ".pth.tar", ".pt.tar", ".ckpt", ".safetensors", ".bin")
 # A folder that is part of one checkpoint's name. Lightning makes one of a "/" in a metric's name.
@@ -16,6 +16,7 @@ STEP_FOLDER = re.compile(
     r"\d{1,7}|(.*[-_])?(checkpoint|ckpt|epoch|step|iter|iteration)[-_=]?\d+.*|.*=[\d.]+-[a-z_]+"
 )
 
+RANK = re.compile(r"rank[-_]?\d+")
 _NUMBER = re.compile(r"\d+\.\d+|\d+")
 _COPY_SUFFIX = re.compile(r"-v\d+(?=\.\w+$)")  # Lightning's mark for a name that was taken
 
@@ -30,7 +31,7 @@ def candidate_steps(files: Sequence[CheckpointFile]) -> list[Steps]:
         [_stored_number(one, EPOCH_WORDS) for one in files],
         [labelled_number(name, STEP_WORDS) for name in names],
         [labelled_number(name, EPOCH_WORDS) for name in names],
-        _counters(names),
+        _counters([RANK.sub("", name) for name in names]),
     ]
 
 
@@ -58,6 +59,7 @@ def is_step_folder(folder: Path) -> bool:
         entry
         for entry in folder.glob("*[0-9]*")
         if not FOLDER_PARTS.fullmatch(entry.name)
+        and _NUMBER.search(RANK.sub("", entry.name))
         and (entry.name.endswith(SUFFIXES) or STEP_FOLDER.fullmatch(entry.name))
     )
     return next(numbered, None) is None or next(numbered, None) is None

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from PIL.Image import Image
 
+from neural_coherence._copies import filled
 from neural_coherence._errors import CoherenceError
 from neural_coherence._examples.audio import AUDIO_HEADER, AUDIO_SUFFIXES, audio_of, open_audio
 from neural_coherence._examples.listing import UnreadableError
@@ -195,7 +196,7 @@ def _media(value: Any, folder: Path) -> object:
         return _opener(path, content)(BytesIO(content))
     if content or not path:
         raise UnreadableError("it holds neither the bytes of a file nor its path")
-    return _opener(path)(str(folder / path))
+    return _opener(path)(filled(str(folder / path)))
 
 
 def _token_ids(columns: Record) -> TokenIds:

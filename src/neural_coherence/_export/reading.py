@@ -1,18 +1,19 @@
 """Checkpoints read whole, and checked against what was measured."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 
 from torch import Tensor, nn
 
 from neural_coherence._checkpoints import open_run
 from neural_coherence._checkpoints.records import Checkpoint
 from neural_coherence._checkpoints.run import SavedRun
+from neural_coherence._checkpoints.trainers import is_series
 from neural_coherence._errors import CheckpointError, CoherenceError
 from neural_coherence._files import read_json
 from neural_coherence._models.weights import weights_digest
 from neural_coherence._results.trajectories import Trajectories
 from neural_coherence._settings import RunSettings
+from neural_coherence._urls import as_path
 
 # Under other values of these, the same tensors are another adapter.
 _ADAPTER_SETTINGS = ("base_model_name_or_path", "revision", "lora_alpha", "alpha_pattern", "use_rslora")
@@ -30,12 +31,12 @@ def reopened(run: Trajectories, indices: Sequence[int], trust_pickle: bool) -> S
 
 def find(saved: SavedRun, path: str | None) -> Checkpoint:
     """The checkpoint that a result names, or the folder that its named file belongs to."""
-    place = Path(str(path)).expanduser().absolute()
+    place = as_path(str(path)).absolute()
     for checkpoint in saved.checkpoints:
         if checkpoint.location in (path, str(place)):
             return checkpoint
     for checkpoint in saved.checkpoints:
-        if place in Path(checkpoint.location).parents or place.parent == Path(checkpoint.location):
+        if place in (own := as_path(checkpoint.location)).parents or place.parent == own:
             return checkpoint
     raise CoherenceError(f"Cannot average {path}: it is no longer there.")
 
@@ -77,7 +78,9 @@ def of_the_model(state: Mapping[str, Tensor]) -> dict[str, Tensor]:
 
 
 def _check_adapter_settings(checkpoints: Sequence[Checkpoint]) -> None:
-    first, *others = (read_json(Path(one.path, "adapter_config.json")) for one in checkpoints)
+    if any(is_series(one.path) for one in checkpoints):  # not fetched yet
+        return
+    first, *others = (read_json(as_path(one.path) / "adapter_config.json") for one in checkpoints)
     for checkpoint, settings in zip(checkpoints[1:], others, strict=True):
         for name in _ADAPTER_SETTINGS if first and settings else ():
             if settings.get(name) != first.get(name):

@@ -1,6 +1,5 @@
 """A state dict, saved as one more checkpoint of a run."""
 
-import shutil
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
@@ -8,7 +7,7 @@ from torch import Tensor, nn
 
 from neural_coherence._checkpoints import Checkpoint, SavedRun
 from neural_coherence._errors import CheckpointError, CoherenceError
-from neural_coherence._files import drafted
+from neural_coherence._files import copy_file, drafted
 from neural_coherence._results.notes import Kind, Note
 
 # A script may save these once, in the run's folder. All else that lies there is not the model's.
@@ -46,7 +45,7 @@ def write_checkpoint(
             for pattern in _SAVED_ONCE if draft.is_dir() else ():
                 for file in saved.folder.glob(pattern) if saved.folder else ():
                     if file.is_file() and not (draft / file.name).exists():
-                        shutil.copyfile(file, draft / file.name)
+                        copy_file(file, draft / file.name)
             if check:
                 with saved.opened_at(draft, model) as written:
                     check(written.fetch(model).state())

@@ -2,6 +2,7 @@
 
 from neural_coherence._checkpoints.files.nesting import trained_tensors
 from neural_coherence._checkpoints.files.pickles import TensorRef
+from neural_coherence._checkpoints.files.sharded import BESIDE_SHARDS, METADATA, open_sharded
 from neural_coherence._checkpoints.files.weight_file import (
     Allocate,
     WeightFile,
@@ -9,4 +10,14 @@ from neural_coherence._checkpoints.files.weight_file import (
     open_weight_file,
 )
 
-__all__ = ["Allocate", "TensorRef", "WeightFile", "fresh_bytes", "open_weight_file", "trained_tensors"]
+__all__ = [
+    "BESIDE_SHARDS",
+    "METADATA",
+    "Allocate",
+    "TensorRef",
+    "WeightFile",
+    "fresh_bytes",
+    "open_sharded",
+    "open_weight_file",
+    "trained_tensors",
+]

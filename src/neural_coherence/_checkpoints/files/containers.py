@@ -17,7 +17,7 @@ from typing import IO, Any
 import torch
 
 from neural_coherence._checkpoints.files.pickles import InertUnpickler, TensorRef
-from neural_coherence._errors import CheckpointError
+from neural_coherence._errors import CheckpointError, CoherenceError
 
 MAX_INDEX_BYTES = 256 << 20
 INCOMPLETE = "the file is incomplete or damaged; it may still be being written"
@@ -74,7 +74,7 @@ def read_index(file: IO[bytes]) -> Index:
             return _safetensors_index(file, size)
         if _OLD_FORMAT_MAGIC in start:
             return _stream_index(file, size)
-    except CheckpointError:
+    except CoherenceError:
         raise
     except Exception as error:  # damaged bytes can make a parser raise anything
         raise CheckpointError(INCOMPLETE) from error
@@ -99,7 +99,7 @@ def _zip_index(file: IO[bytes]) -> Index:
 
     def content(name: str) -> bytes:
         place = place_of(name)
-        _check_index_size(len(place))
+        check_index_size(len(place))
         file.seek(place.start)
         data = file.read(len(place))
         if records[name].CRC and zlib.crc32(data) != records[name].CRC:  # torch may leave checksums out
@@ -141,7 +141,7 @@ def _stream_index(file: IO[bytes], size: int) -> Index:
 
 def _safetensors_index(file: IO[bytes], size: int) -> Index:
     (length,) = struct.unpack("<Q", file.read(8))
-    _check_index_size(length)
+    check_index_size(length)
     header = json.loads(file.read(length))
     header.pop("__metadata__", None)
     tree, places = {}, {}
@@ -157,6 +157,6 @@ def _safetensors_index(file: IO[bytes], size: int) -> Index:
     return Index(tree, places.__getitem__)
 
 
-def _check_index_size(length: int) -> None:
+def check_index_size(length: int) -> None:
     if length > MAX_INDEX_BYTES:
         raise NeedsTrustError(f"it holds over {MAX_INDEX_BYTES >> 20} MiB of data besides tensors")

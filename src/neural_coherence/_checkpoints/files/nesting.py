@@ -10,6 +10,8 @@ from neural_coherence._checkpoints.files.pickles import Inert, TensorRef
 
 _USUAL_KEYS = ("state_dict", "model", "model_state_dict", "model_state", "net", "network", "module")
 _EMA = re.compile(r"(?<![a-z])ema(?![a-z])", re.IGNORECASE)
+# What the averagers of torch, MMEngine and ema-pytorch keep beside the average.
+_AVERAGER_STATE = re.compile(r"n_averaged|steps?|initted|num_updates|decay|online_model\..*")
 _RESUME_STATE = re.compile(r"optim|sched|scaler|rng|random|loops|callbacks|param_groups")
 _TRAINING_STATE = re.compile(f"{_RESUME_STATE.pattern}|criterion")
 _MAX_DEPTH = 3
@@ -34,16 +36,15 @@ def find_weights(tree: Any, depth: int = 0) -> Weights:
 
     if "pytorch-lightning_version" in tree:
         # With weight averaging on, Lightning moves the raw weights aside.
-        saved, aside = inside("state_dict"), inside("current_model_state")
+        saved, aside = inside("state_dict") or inside("module"), inside("current_model_state")
         return Weights(aside or saved, saved if aside else {}, composite=True)
 
     names = [key for key, value in tree.items() if isinstance(value, dict) and isinstance(key, str)]
     nested = {name: state for name in names if not _TRAINING_STATE.search(name) and (state := inside(name))}
     ema = next((nested.pop(name) for name in list(nested) if _EMA.search(name)), {})
-    ema.pop("n_averaged", None)  # the counter of torch's AveragedModel
+    ema = {key: value for key, value in ema.items() if not _AVERAGER_STATE.fullmatch(key)}
     if "message_hub" in tree and ema and "state_dict" in nested:  # MMEngine saves the two swapped
-        raw = {key: value for key, value in ema.items() if key != "steps"}
-        return Weights(raw, nested["state_dict"])
+        return Weights(ema, nested["state_dict"])
     if usual := next((key for key in _USUAL_KEYS if key in nested), None):
         return Weights(nested[usual], ema)
     if len(nested) == 1:

@@ -53,6 +53,7 @@ class Inert(dict[Any, Any]):
 
     origin = ""  # the name of the class or function that it replaces
     args: tuple[Any, ...]
+    state: Any = None  # what it was pickled with, if that is no dictionary
 
     def __new__(cls, *args: Any, **kwargs: Any) -> "Inert":
         self = super().__new__(cls)
@@ -71,6 +72,8 @@ class Inert(dict[Any, Any]):
     def __setstate__(self, state: Any) -> None:
         if isinstance(state, dict):
             self.update(state)
+        else:
+            self.state = state
 
     def extend(self, items: Iterable[Any]) -> None:
         """Pickle fills subclasses of list through this method."""

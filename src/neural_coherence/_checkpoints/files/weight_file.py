@@ -1,7 +1,6 @@
 """One open weight file: read chosen tensors from it, or copy it with chosen tensors replaced."""
 
 import io
-import os
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -15,7 +14,8 @@ from torch import Tensor, nn
 from neural_coherence._checkpoints.files.containers import INCOMPLETE, NeedsTrustError, read_index
 from neural_coherence._checkpoints.files.nesting import find_weights
 from neural_coherence._checkpoints.files.pickles import TensorRef
-from neural_coherence._errors import CheckpointError
+from neural_coherence._errors import CheckpointError, CoherenceError
+from neural_coherence._files import state_of
 
 Allocate = Callable[[int], Tensor]  # so many bytes, on the CPU
 
@@ -53,21 +53,27 @@ class WeightFile:
         with out.open("x+b") as copy:
             self._file.seek(0)
             shutil.copyfileobj(self._file, copy)
-            changed = set()
-            for stored, tensor in replacements:
-                # Read first: a strided tensor's span may hold another tensor's values.
-                data, start = fresh_bytes(stored.span * stored.dtype.itemsize), self._start(stored)
-                copy.seek(start)
-                copy.readinto(data.numpy().data)
-                _view(data, stored).copy_(tensor.detach().reshape(stored.shape))
-                copy.seek(start)
-                copy.write(data.numpy().data)
-                changed.add(stored.storage)
-            self._index.reseal(copy, changed)
+            self.overwrite(copy, replacements)
+
+    def overwrite(self, copy: Any, replacements: Iterable[tuple[TensorRef, Tensor]]) -> None:
+        """In an open copy of this file."""
+        changed = set()
+        for stored, tensor in replacements:
+            # Read first: a strided tensor's span may hold another tensor's values.
+            data, start = fresh_bytes(stored.span * stored.dtype.itemsize), self._start(stored)
+            copy.seek(start)
+            copy.readinto(data.numpy().data)
+            _view(data, stored).copy_(tensor.detach().reshape(stored.shape))
+            copy.seek(start)
+            copy.write(data.numpy().data)
+            changed.add(stored.storage)
+        self._index.reseal(copy, changed)
 
     def _start(self, stored: TensorRef) -> int:
         try:
             place = self._index.locate(stored.storage)
+        except CoherenceError:
+            raise
         except Exception as error:  # as when the index was parsed
             raise CheckpointError(INCOMPLETE) from error
         if (span := stored.span) and (stored.offset + span) * stored.dtype.itemsize > len(place):
@@ -78,6 +84,18 @@ class WeightFile:
 @contextmanager
 def open_weight_file(path: Path, trust_pickle: bool = False) -> Iterator[WeightFile]:
     """Raises `CheckpointError` if the file is unusable, or is written to while it is open."""
+    with open_unchanging(path) as file:
+        try:
+            opened = WeightFile(file)
+        except NeedsTrustError:
+            if not trust_pickle:
+                raise
+            opened = WeightFile(_resaved(file))
+        yield opened
+
+
+@contextmanager
+def open_unchanging(path: Path) -> Iterator[IO[bytes]]:
     try:
         if path.exists() and not path.is_file():  # opening a pipe would block
             raise CheckpointError("it is not a file")
@@ -87,16 +105,9 @@ def open_weight_file(path: Path, trust_pickle: bool = False) -> Iterator[WeightF
     except OSError as error:
         raise CheckpointError(f"the file cannot be read: {error.strerror}") from error
     with file:
-        before = os.fstat(file.fileno())
-        try:
-            opened = WeightFile(file)
-        except NeedsTrustError:
-            if not trust_pickle:
-                raise
-            opened = WeightFile(_resaved(file))
-        yield opened
-        after = os.fstat(file.fileno())
-        if (before.st_size, before.st_mtime_ns) != (after.st_size, after.st_mtime_ns):
+        before = state_of(file)
+        yield file
+        if state_of(file) != before:
             raise CheckpointError("the file was written to while it was being read")
 
 
@@ -117,9 +128,9 @@ def _resaved(file: IO[bytes]) -> io.BytesIO:
         return value if isinstance(value, str | int | float) else None
 
     file.seek(0)
-    resaved = io.BytesIO()
+    content, resaved = io.BytesIO(file.read()), io.BytesIO()  # torch would disguise a failure to read
     try:
-        torch.save(plain(torch.load(file, map_location="cpu", weights_only=False)), resaved)
+        torch.save(plain(torch.load(content, map_location="cpu", weights_only=False)), resaved)
     except Exception as error:
         raise CheckpointError(f"unpickling failed with {error!r}") from error
     return resaved

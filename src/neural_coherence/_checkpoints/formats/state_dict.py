@@ -1,10 +1,9 @@
 """A saved `state_dict()`, in one file or in shards. The other formats refine this one."""
 
-import shutil
 import sys
 from collections.abc import Hashable, Iterator, Mapping
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 
 import torch
@@ -20,8 +19,10 @@ from neural_coherence._checkpoints.files import (
 )
 from neural_coherence._checkpoints.folders import FOLDER_WEIGHTS, companions, holds_weights
 from neural_coherence._checkpoints.formats.keys import match_keys, tensors_of
+from neural_coherence._checkpoints.ranks import DEEPSPEED
 from neural_coherence._checkpoints.records import Fetched
 from neural_coherence._errors import CoherenceError
+from neural_coherence._files import copy_file
 from neural_coherence._models.by_name import Shapes
 
 # What a format has learnt from a run's earlier checkpoints: by their layout, each model key's stored name.
@@ -44,7 +45,7 @@ class StateDict:
         self, model: nn.Module, allocate: Allocate = fresh_bytes, renamings: Renamings | None = None
     ) -> Fetched:
         own = tensors_of(model)
-        read_once = cache(partial(WeightFile.read, allocate=allocate))  # tied weights stay one tensor
+        read_once = cache(lambda file, stored: file.read(stored, allocate))  # tied weights stay one tensor
         keys = self.match(self.shapes, model).items()
         return Fetched({key: _shaped_like(read_once(*self.stored[source]), own[key]) for key, source in keys})
 
@@ -69,7 +70,7 @@ class StateDict:
                     places = {f"{name}:{key}": stored for key, stored in trained_tensors(file.tree)}
                     file.write_copy(out / name, [(places[key], state[key]) for key in places if key in state])
             else:
-                shutil.copyfile(self.path / name, out / name)
+                copy_file(self.path / name, out / name)
 
     def _write_weights(self, state: Mapping[str, Tensor], model: nn.Module, out: Path) -> None:
         new = {(file, at): state[f":{key}"] for key, file, at in self._beside(model) if f":{key}" in state}
@@ -81,10 +82,14 @@ class StateDict:
                 if (file, chosen) in new and chosen.shape == other.shape:
                     new[file, other] = new[file, chosen]
             own = [(stored, tensor) for (owner, stored), tensor in new.items() if owner is file]
-            file.write_copy(out / name if self.path.is_dir() else out, own)
+            copy = out / name if self.path.is_dir() else out
+            copy.parent.mkdir(exist_ok=True)
+            file.write_copy(copy, own)
+            if name.endswith(f"/{DEEPSPEED}"):  # its loader asks this file for the subfolder
+                (out / "latest").write_text(copy.parent.name)
         if not self.shards.keys() & FOLDER_WEIGHTS:  # several, listed in an index
             for index in self.path.glob(f"*{Path(min(self.shards)).suffix}.index.json"):
-                shutil.copyfile(index, out / index.name)
+                copy_file(index, out / index.name)
 
     def _places(self, model: nn.Module) -> dict[tuple[WeightFile, TensorRef], str]:
         """Where the model's tensors lie. Loaders differ on taking the raw or the EMA ones, so both count."""

@@ -2,12 +2,12 @@
 
 from neural_coherence._checkpoints.discovery import Series
 from neural_coherence._checkpoints.trainers.base import Trainer
-from neural_coherence._checkpoints.trainers.hub import SCHEME, Hub
+from neural_coherence._checkpoints.trainers.hub import Hub, is_series
 from neural_coherence._checkpoints.trainers.hugging_face import HuggingFace
 from neural_coherence._checkpoints.trainers.image_scripts import ConvNeXt, Timm, Torchvision
 from neural_coherence._checkpoints.trainers.lightning import Lightning
 
-__all__ = ["SCHEME", "Hub", "Trainer", "trainer_of"]
+__all__ = ["Hub", "Trainer", "is_series", "trainer_of"]
 
 _TRAINERS = (HuggingFace, Lightning, Timm, ConvNeXt, Torchvision, Trainer)
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import TypeGuard
 
 from neural_coherence._checkpoints.checkpoint_file import CheckpointFile
 from neural_coherence._checkpoints.discovery import MAX_CHECKPOINTS, Series
@@ -21,6 +22,11 @@ from neural_coherence._models.by_name import BuiltModel, Shapes
 from neural_coherence._models.from_config import from_config
 
 SCHEME = "hf://"
+
+
+def is_series(location: object) -> TypeGuard[str]:
+    """A longer path, such as `hf://org/name/folder`, is a URL like any other."""
+    return isinstance(location, str) and bool(re.fullmatch(rf"{SCHEME}[^/@]*(/[^/@]*)?(@.*)?", location))
 
 
 class Hub(Trainer):
@@ -48,10 +54,10 @@ class Hub(Trainer):
     def read_log(self) -> Log:
         return Log(self.repository)
 
-    def config_places(self) -> list[str]:
+    def config_places(self) -> list[Path | str]:
         return [self.repository]
 
-    def checkpoint(self, path: Path, step: int, score: float | None) -> Checkpoint:
+    def checkpoint(self, path: Path, step: int, score: float | None, ema: bool) -> Checkpoint:
         return Checkpoint(step, self._at(path.as_posix()), score, self._commits[path])
 
     def build_model(self, shapes: Shapes) -> BuiltModel:

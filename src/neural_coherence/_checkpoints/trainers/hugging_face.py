@@ -8,8 +8,8 @@ from neural_coherence._checkpoints.checkpoint_file import logged_by_step, plain_
 from neural_coherence._checkpoints.files import open_weight_file
 from neural_coherence._checkpoints.folders import STATE, trainer_folder
 from neural_coherence._checkpoints.metric_names import stated_direction
-from neural_coherence._checkpoints.scores import Log, history_of
-from neural_coherence._checkpoints.trainers.base import Trainer, unreadable
+from neural_coherence._checkpoints.scores import Log, history_of, unreadable
+from neural_coherence._checkpoints.trainers.base import Trainer
 from neural_coherence._errors import CheckpointError
 from neural_coherence._files import read_json
 from neural_coherence._models.by_name import BuiltModel, Shapes, from_timm_config
@@ -35,25 +35,27 @@ class HuggingFace(Trainer):
         return any((one.path / name).is_file() for one in self.files[-2:] for name in _SIGNS)
 
     def read_log(self) -> Log:
-        log = super().read_log()
+        state = self._fullest_state()
+        log = self.stored_scores() if state else super().read_log()
         log.source = STATE
         steps = {str(one.path): one.facts.get("global_step") for one in self.files}
         places = {path: step for path, step in steps.items() if step is not None}
-        log.fill_if_own(history_of(logged_by_step(self._fullest_state())), places, f"The newest {STATE}")
+        log.fill_if_own(history_of(logged_by_step(state)), places, f"The newest {STATE}")
         arguments = trainer_folder(self.files[-1].path) / "training_args.bin"
         with suppress(CheckpointError), open_weight_file(arguments) as file:
             args = plain_values(file, file.tree) if isinstance(file.tree, dict) else {}
             if metric := args.get("metric_for_best_model"):
                 default = _by_default(metric)
                 higher = args.get("greater_is_better", default)
-                log.monitor(f"eval_{metric.removeprefix('eval_')}", higher, default)
+                mark = "_" if state else "/"  # as its TensorBoard log spells it
+                log.monitor(f"eval{mark}{metric.removeprefix('eval_')}", higher, default)
         return log
 
     def _fullest_state(self) -> dict[str, Any]:
         """The newest checkpoint's, or a later one that continues it and so has the next evaluation."""
         paths = [trainer_folder(one.path) / STATE for one in reversed(self.files)]
         state = next(filter(None, map(read_json, paths)), {})
-        if not state and (damaged := next(filter(Path.exists, paths), None)):
+        if not state and (damaged := next((path for path in paths if path.exists()), None)):
             raise unreadable(damaged)
         home, own = paths[0].parent.parent, state.get("log_history")
         saves = sorted(home.glob(f"checkpoint-*/{STATE}"), key=lambda path: (len(str(path)), path))
@@ -63,17 +65,19 @@ class HuggingFace(Trainer):
     def build_model(self, shapes: Shapes) -> BuiltModel:
         for one in reversed(self.files):
             if read_json(one.path / "adapter_config.json"):
-                return from_adapter(one.path, shapes)
+                return from_adapter(self.settings_in(one.path), shapes)
             if config := read_json(one.path / "config.json"):
                 if "pretrained_cfg" in config and "architectures" not in config:
                     return from_timm_config(config, shapes)
                 return from_config(config, one.path / "config.json", shapes)
+        if path := self.find("config.json"):  # beside sharded weights the Trainer saves none
+            return from_config(read_json(path), path, shapes)
         return super().build_model(shapes)
 
-    def config_places(self) -> list[str]:
+    def config_places(self) -> list[Path | str]:
         newest = self.files[-1].path
         adapter = read_json(newest / "adapter_config.json")
         base, revision = adapter.get("base_model_name_or_path"), adapter.get("revision")
         base = f"{base}@{revision}" if base and revision and not Path(base).exists() else base
         origins = base, read_json(newest / "config.json").get("_name_or_path")
-        return [str(newest), str(trainer_folder(newest)), *super().config_places(), *filter(None, origins)]
+        return [newest, trainer_folder(newest), *super().config_places(), *filter(None, origins)]

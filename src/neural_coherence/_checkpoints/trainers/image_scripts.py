@@ -8,8 +8,8 @@ from typing import Any
 import yaml
 
 from neural_coherence._checkpoints.score_tables import logged_rows
-from neural_coherence._checkpoints.scores import Log, history_of
-from neural_coherence._checkpoints.trainers.base import Trainer, section, unreadable
+from neural_coherence._checkpoints.scores import Log, history_of, unreadable
+from neural_coherence._checkpoints.trainers.base import Trainer, section
 from neural_coherence._errors import CoherenceError, require
 from neural_coherence._examples.image_recipe import convnext_config
 from neural_coherence._models.by_name import BuiltModel, Shapes, from_spec

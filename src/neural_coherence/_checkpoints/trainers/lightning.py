@@ -1,18 +1,22 @@
-"""Lightning: `version_K/checkpoints/*.ckpt`, with the CSV logger's `metrics.csv` one folder up."""
+"""Lightning: `version_K/checkpoints/*.ckpt`, with its `metrics.csv` or TensorBoard's log one folder up."""
 
 import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from neural_coherence._checkpoints.checkpoint_file import CheckpointFile
+from neural_coherence._checkpoints.event_scores import if_readable
+from neural_coherence._checkpoints.events import EVENTS, read_events
 from neural_coherence._checkpoints.metric_names import may_be_validation
 from neural_coherence._checkpoints.score_tables import logged_rows
 from neural_coherence._checkpoints.scores import History, Log, is_same
 from neural_coherence._checkpoints.trainers.base import Trainer, section
 
+_TABLE = "metrics.csv"
 # A saver that counts steps or time writes before the validation, so its score is an earlier one's.
 _SAVES_MIDWAY = re.compile(r"'every_n_train_steps': [1-9]|'train_time_interval': (?!None)")
 
@@ -30,16 +34,18 @@ class Lightning(Trainer):
 
     def read_log(self) -> Log:
         log = Log("the checkpoints", of_ema=self.validates_ema())
-        by_file = defaultdict(list)
+        by_file, log_files = defaultdict(list), cache(self._log_files)
         for one in self.files:
-            by_file[self._metrics_file(one)].append(one)
-        for path, files in by_file.items():
-            metrics = _Metrics(path)
-            if path and not metrics.are_of(files):
-                log.disown(str(path))
-                metrics = _Metrics(None)
-            elif path:
-                log.source = path.name
+            by_file[log_files(one.path.absolute().parent)].append(one)
+        for paths, files in by_file.items():
+            metrics = _Metrics(())
+            with if_readable(log):
+                metrics = _Metrics(paths)
+            if metrics.history and not metrics.are_of(files):
+                log.disown(str(paths[0]))
+                metrics = _Metrics(())
+            elif metrics.history:
+                log.source = _TABLE if paths[0].name == _TABLE else "the TensorBoard log"
             for one in files:
                 for key, name, score in metrics.monitored_in(one):
                     log.monitor(name, "'mode': 'max'" in key, default=False)
@@ -51,33 +57,36 @@ class Lightning(Trainer):
                 log.fill({name: values}, metrics.places(name, files))
         return log
 
-    def _metrics_file(self, file: CheckpointFile) -> Path | None:
+    def _log_files(self, home: Path) -> tuple[Path, ...]:
+        """One table, or else event files."""
         # A resumed run, given as a list, has one log in each version's folder.
-        for folder in file.path.absolute().parents:
-            if folder.name.startswith("version_") and (folder / "metrics.csv").is_file():
-                return folder / "metrics.csv"
-        if beside := self.find("metrics.csv"):
-            return beside
+        versions = [folder for folder in (home, *home.parents) if folder.name.startswith("version_")]
+        for folder in (*versions, *self.folders):
+            if beside := tuple(folder.glob(_TABLE)) or tuple(sorted(folder.glob(EVENTS))):
+                return beside
         # With its own `dirpath`, a checkpoint lies apart from the log. Only a sole log is surely its own.
-        apart = {path for folder in self.folders for path in folder.glob("*/version_*/metrics.csv")}
-        return apart.pop() if len(apart) == 1 else None
+        tables, events = (
+            sorted({path for folder in self.folders for path in folder.glob(f"*/version_*/{name}")})
+            for name in (_TABLE, EVENTS)
+        )
+        return tuple(tables if len(tables) == 1 else events)
 
 
 class _Metrics:
-    """One `metrics.csv`."""
+    """One run's log."""
 
-    def __init__(self, path: Path | None) -> None:
+    def __init__(self, paths: Sequence[Path]) -> None:
         self.history: History = {}
         self._steps_in: dict[int, list[int]] = defaultdict(list)  # by epoch
         self._by_batch: set[str] = set()  # the others were logged with a "step" of the module's own
-        for step, epoch, row in logged_rows(path, "step") if path else ():
+        for step, epoch, row in _rows(paths):
             for name, value in row.items():
                 if not name.endswith("_step"):  # of single batches, which validation counts apart
                     self.history.setdefault(name, {})[step] = value
             if epoch is not None and step - epoch > 1:  # Lightning adds the epoch to rows that it numbers
                 self._by_batch |= row.keys()
                 self._steps_in[epoch].append(step)
-        self._folder = path.absolute().parent if path else None
+        self._folder = paths[0].absolute().parent if paths else None
 
     def monitored_in(self, file: CheckpointFile) -> Iterator[tuple[str, str, float]]:
         """Each saver that monitors a validation metric, the metric's name here, and its stored score."""
@@ -115,6 +124,15 @@ class _Metrics:
             if len(set(axis)) < len(axis) or 2 * len(rows & axis) <= min(len(axis), len(rows)):
                 return {}
         return {str(one.path): place for one, place in zip(files, axis, strict=True)}
+
+
+def _rows(paths: Sequence[Path]) -> Iterator[tuple[int, int | None, dict[str, float]]]:
+    if paths and paths[0].name == _TABLE:
+        yield from logged_rows(paths[0], "step")
+        return
+    for step, row in read_events(paths):
+        epoch = row.pop("epoch", None)
+        yield step, None if epoch is None else int(epoch), {name.lower(): one for name, one in row.items()}
 
 
 def _savers(file: CheckpointFile) -> dict[str, dict[str, Any]]:

@@ -9,6 +9,7 @@ from itertools import groupby, islice
 from pathlib import Path
 from typing import TypeVar
 
+from neural_coherence._copies import filled, mirrored
 from neural_coherence._errors import CoherenceError
 from neural_coherence._examples.audio import AUDIO_SUFFIXES, open_audio
 from neural_coherence._examples.files.arrays import ARRAY_SUFFIXES, list_array_file, read_array_example
@@ -17,6 +18,7 @@ from neural_coherence._examples.files.parquet import list_parquet
 from neural_coherence._examples.files.text import list_json, list_lines, list_table, read_text
 from neural_coherence._examples.listing import Listing, UnreadableError, concatenate
 from neural_coherence._examples.pixels import IMAGE_SUFFIXES, open_image
+from neural_coherence._urls import is_url
 
 MAX_FILES = 2_000_000
 
@@ -32,8 +34,8 @@ _FILE_READERS: dict[str, Callable[[Path, str | None], Listing]] = {
 _KINDS = (_IMAGE, _AUDIO, ".parquet", *_FILE_READERS)
 # Inside a folder, a file of these kinds is one example.
 _EXAMPLE_READERS: dict[str, Callable[[str], object]] = {
-    _IMAGE: open_image,
-    _AUDIO: open_audio,
+    _IMAGE: lambda path: open_image(filled(path)),
+    _AUDIO: lambda path: open_audio(filled(path)),
     ".txt": lambda path: read_text(path).strip(),
     ".npy": read_array_example,
 }
@@ -51,6 +53,7 @@ def as_paths(given: object) -> list[str]:
 
 
 def list_paths(patterns: Sequence[str], text_column: str | None) -> Listing:
+    patterns = [mirrored(pattern, _KINDS) for pattern in patterns]  # images and audio come when they are read
     paths = _bounded((path for pattern in patterns for path in _expand(pattern)), patterns[0])
     parts = []
     for kind, group in groupby(paths, lambda path: None if Path(path).is_dir() else _kind(path)):
@@ -174,8 +177,9 @@ def _kind(path: str) -> str:
 
 
 def _looks_like_path(text: str) -> bool:
-    if "\n" in text or "://" in text:
-        return False
     is_one_word = len(text.split()) == 1
+    if "\n" in text or "://" in text:  # a web address may be the text to classify
+        is_file = _kind(text.partition("?")[0]) in (_IMAGE, _AUDIO) or not text.startswith("http")
+        return is_url(text) and is_one_word and is_file
     has_separator = "/" in text or os.sep in text
     return _kind(text) in _KINDS or (is_one_word and has_separator) or os.path.exists(text)  # noqa: PTH110
