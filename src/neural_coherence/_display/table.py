@@ -5,12 +5,12 @@ import io
 from collections.abc import Iterator
 from itertools import islice
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 from neural_coherence._display.text import counted, html_table, one_line
 from neural_coherence._errors import CoherenceError
 from neural_coherence._files import starts_with, write_whole
+from neural_coherence._urls import as_path
 
 SHOWN = 20
 FORMULA_SIGNS = ("=", "+", "-", "@")
@@ -29,7 +29,7 @@ class Table(dict[str, list[Any]]):
         writer.writerow(self)
         writer.writerows([_inert(x) if isinstance(x, str) else x for x in row] for row in self._rows())
         if path is not None:
-            file, header = Path(path).expanduser(), text.getvalue().partition("\n")[0]
+            file, header = as_path(path), text.getvalue().partition("\n")[0]
             if file.is_file() and file.stat().st_size and not starts_with(file, f"{header}\n"):
                 raise CoherenceError(
                     f"{file} exists and is no such table. Choose another name, or delete it."

@@ -7,6 +7,7 @@ from xxhash import xxh3_64_hexdigest
 
 from neural_coherence._errors import CoherenceError
 from neural_coherence._files import check_writable, starts_with
+from neural_coherence._urls import as_path
 
 SUFFIXES = (".html", ".htm")
 OPENING = "<!doctype html>\n<!-- neural-coherence report -->"
@@ -16,7 +17,7 @@ def checked(given: str | PathLike[str], run: str | None = None) -> Path:
     """The path, if a report can go there. Only a report is replaced and, given a `run`, only one on that."""
     if not isinstance(given, str | PathLike):
         raise CoherenceError(f"A report's path must be a file name, not a {type(given).__name__}.")
-    path = Path(given).expanduser()
+    path = as_path(given)
     if path.suffix.lower() not in SUFFIXES:
         raise CoherenceError(f"A report is a web page, so its name must end in .html, and {path} does not.")
     check_writable(path)
