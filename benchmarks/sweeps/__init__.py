@@ -1,0 +1,1 @@
+"""Choosing among the runs of a sweep, and among pretrained backbones."""
