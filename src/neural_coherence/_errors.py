@@ -7,9 +7,14 @@ import shlex
 import sys
 from types import ModuleType
 
+from neural_coherence._aliases import as_given
+
 
 class CoherenceError(Exception):
     """The input cannot give an answer. The command prints the message and exits with 2."""
+
+    def __str__(self) -> str:
+        return as_given(super().__str__())
 
 
 class CheckpointError(CoherenceError):

@@ -15,4 +15,5 @@ def test_links_and_anchors_resolve(page):
 
 def test_the_readme_links_to_every_page():
     linked = {link.partition("#")[0] for link in links(ROOT / "README.md")}
+    linked |= {f"docs/{link}" for link in links(ROOT / "docs" / "results.md")}
     assert {name_of(page) for page in PAGES if page.parent != ROOT} - linked == set()

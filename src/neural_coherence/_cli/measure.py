@@ -5,16 +5,17 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from neural_coherence._cli.options import Measuring
+from neural_coherence._cli.options import Measuring, Place
 from neural_coherence._display.text import as_text, one_line
-from neural_coherence._results.store import Store
+from neural_coherence._results.remote_store import store_at
+from neural_coherence._urls import as_path
 
 
 def measure(
     run: str,
     /,
     *,
-    out: Annotated[Path | None, Parameter(alias="-o")] = None,
+    out: Annotated[Place | None, Parameter(alias="-o")] = None,
     options: Measuring = Measuring(),
 ) -> None:
     """Measure a run's checkpoints and store the result, for `ncoh select` to read anywhere.
@@ -25,8 +26,8 @@ def measure(
         run: A run's folder, or hf://org/name.
         out: The result's file. By default the run's name with .ncoh, in the current folder.
     """
-    out = out or Path(f"{Path(run).resolve().name}.ncoh")
-    measured = options.measure(run, Store(out))
+    out = out or Path(f"{as_path(run).resolve().name}.ncoh")
+    measured = options.measure(run, store_at(out))
     header = measured.header
     print(one_line(f"Stored {len(measured)} checkpoints x {len(measured.layers)} layers in {out}"))
     lines = {"Note": header.notes, "Skipped": header.skipped, "Left out": header.left_out}

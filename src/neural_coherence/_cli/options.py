@@ -16,19 +16,21 @@ from neural_coherence._results.store import Cache, Store, UnusableFileError
 from neural_coherence._results.trajectories import TARGET, Trajectories
 from neural_coherence._rules.rule import Head
 from neural_coherence._settings import Precision, ProbeSettings, RunSettings
+from neural_coherence._urls import as_path
 
 if TYPE_CHECKING:  # it imports torch
     from neural_coherence._sweep.measure import Sweep
 
 T = TypeVar("T")
 Absent = Parameter(parse=False)
+Place = Annotated[Path, Parameter(converter=lambda _, tokens: as_path(tokens[0].value))]  # or a URL
 AsJson = Annotated[bool, Parameter(name="--json", help="Print one JSON object.")]
 
 
 @Parameter(name="*", group="Measuring")
 @dataclass(frozen=True, kw_only=True)
 class Measuring(ProbeSettings, RunSettings):
-    source: tuple[Path, ...] = ()
+    source: tuple[str, ...] = ()
     """Held-out examples of the training data: a folder, files or a glob."""
     target: tuple[str, ...] = ()
     """Examples of the data that the model will meet. For several targets, write NAME=PATH for each."""
@@ -36,7 +38,7 @@ class Measuring(ProbeSettings, RunSettings):
     """timm:NAME, torchvision:NAME or FILE.py:factory, if the run's files do not name the architecture."""
 
     # What a command line spells in another way than Python, or not at all:
-    scores: Path | None = None
+    scores: Place | None = None
     higher_is_better: Annotated[bool | None, Parameter(negative="--lower-is-better")] = None
     check_setup: Annotated[bool, Parameter(negative="--no-check-setup")] = True
     diagnose: Annotated[bool, Parameter(negative="--no-diagnose")] = True
@@ -51,12 +53,12 @@ class Measuring(ProbeSettings, RunSettings):
         for given in self.target:
             named = None if Path(given).exists() else re.fullmatch(r"([\w.-]+)=(.+)", given)
             name, path = named.groups() if named else (TARGET, given)
-            targets.setdefault(name, []).append(Path(path))
+            targets.setdefault(name, []).append(as_path(path))
         return {name: _one_or_all(paths) for name, paths in targets.items()}
 
     def check_examples(self, location: str) -> None:
-        if location.endswith(".ncoh"):
-            raise CoherenceError(f"{location} holds measurements, and no model. Pass the run's folder.")
+        if (path := as_path(location)).suffix == ".ncoh":
+            raise CoherenceError(f"{path} holds measurements, and no model. Pass the run's folder.")
         if not (self.source and self.target):
             raise CoherenceError(
                 "Measuring a run needs --source (held-out training data) and --target (a few examples "
@@ -69,7 +71,7 @@ class Measuring(ProbeSettings, RunSettings):
         from neural_coherence._sweep.measure import Sweep
 
         saved = open_run(fetched_if_published(location) if may_be_one_model else location, self)
-        return Sweep(saved, self.model, _one_or_all([*self.source]), self.targets(), self, self)
+        return Sweep(saved, self.model, _one_or_all([*map(as_path, self.source)]), self.targets(), self, self)
 
     def measure(
         self, location: str, store: Store, only_for: str | None = None, head: Head = "reuse"

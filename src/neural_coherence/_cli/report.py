@@ -9,13 +9,14 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 from neural_coherence._cli.answer import Answer
-from neural_coherence._cli.options import Measuring
+from neural_coherence._cli.options import Measuring, Place
 from neural_coherence._cli.results import Method, is_stored, result_of
 from neural_coherence._errors import CoherenceError
 from neural_coherence._report import destination
 from neural_coherence._rules.checkpoints import RULES
 from neural_coherence._rules.checkpoints.selection import select_checkpoint
 from neural_coherence._rules.rule import Head, rule_named
+from neural_coherence._urls import as_path
 
 ShowExamples = Annotated[
     bool, Parameter(help="Put the target examples in the report, as the model saw them. They may be private.")
@@ -25,7 +26,7 @@ ShowExamples = Annotated[
 @Parameter(name="*", group="Report")
 @dataclass(frozen=True, kw_only=True)
 class Reporting:
-    report: Path | None = None
+    report: Place | None = None
     """Also write a page that explains the pick to this .html file."""
     show_examples: ShowExamples = False
 
@@ -56,10 +57,10 @@ def report(
     run: str,
     /,
     *,
-    out: Annotated[Path | None, Parameter(alias="-o")] = None,
+    out: Annotated[Place | None, Parameter(alias="-o")] = None,
     method: Method = "auto",
     head: Head = "reuse",
-    store: Path | None = None,
+    store: Place | None = None,
     show_examples: ShowExamples = False,
     options: Measuring = Measuring(),
 ) -> None:
@@ -72,7 +73,7 @@ def report(
         store: Keep the measurements in this file.
     """
     rule_named(method, RULES, head)
-    default = Path(f"{Path(run).resolve().name.removesuffix('.ncoh')}.html")
+    default = Path(f"{as_path(run).resolve().name.removesuffix('.ncoh')}.html")
     reporting = Reporting(report=out or default, show_examples=show_examples)
     reporting.check(is_stored(run, options))
     measured, names = result_of(run, options, store, None, head)

@@ -2,10 +2,9 @@
 
 import sys
 from contextlib import redirect_stdout
-from pathlib import Path
 
 from neural_coherence._cli.answer import Answer
-from neural_coherence._cli.options import AsJson, Measuring
+from neural_coherence._cli.options import AsJson, Measuring, Place
 from neural_coherence._cli.report import Reporting
 from neural_coherence._cli.results import Method, is_stored, result_of
 from neural_coherence._errors import CoherenceError
@@ -21,9 +20,9 @@ def select(
     *,
     method: Method = "auto",
     head: Head = "reuse",
-    average: Path | None = None,
+    average: Place | None = None,
     top: int | None = None,
-    store: Path | None = None,
+    store: Place | None = None,
     as_json: AsJson = False,
     reporting: Reporting = Reporting(),
     options: Measuring = Measuring(),

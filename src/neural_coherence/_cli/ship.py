@@ -1,13 +1,12 @@
 """ncoh ship"""
 
 from functools import partial
-from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter
 
 from neural_coherence._cli.answer import Answer
-from neural_coherence._cli.options import AsJson, Measuring, progress_bar, retrying
+from neural_coherence._cli.options import AsJson, Measuring, Place, progress_bar, retrying
 from neural_coherence._cli.report import Reporting
 from neural_coherence._cli.results import Method, store_for
 
@@ -16,10 +15,10 @@ def ship(
     run: str,
     /,
     *,
-    out: Annotated[Path, Parameter(alias="-o")],
-    method: Method = "source-val",
+    out: Annotated[Place, Parameter(alias="-o")],
+    method: Method | None = None,
     top: int | None = None,
-    store: Path | None = None,
+    store: Place | None = None,
     as_json: AsJson = False,
     reporting: Reporting = Reporting(),
     options: Measuring = Measuring(),
@@ -29,6 +28,7 @@ def ship(
     Args:
         run: A run's folder, one checkpoint, or a model on the hub.
         out: The new model, in the run's own format. It must not exist yet.
+        method: The rule that picks. By default source-val within one run of a classifier, and otherwise auto.
         top: How many checkpoints to average. By default the best few, where that is safe and nothing is
             aligned.
         store: Measure for every rule, and keep the result in this file.

@@ -11,6 +11,7 @@ from neural_coherence._export.writing import write_checkpoint
 from neural_coherence._files import check_writable
 from neural_coherence._rules.checkpoints.selection import Selection
 from neural_coherence._settings import AnyPath
+from neural_coherence._urls import as_path
 
 
 def average(
@@ -39,7 +40,7 @@ def average(
         >>> nc.average(nc.select_checkpoint(run), "mean.pt", model=model)
         (15, 14, 16)
     """
-    check_export(out := Path(out).expanduser(), top)
+    check_export(out := as_path(out), top)
     indices = choice.to_average if top is None else choice.ranking[:top]
     saved = reopened(choice.run, indices, trust_pickle)
     network = saved.model(model).model

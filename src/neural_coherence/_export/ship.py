@@ -22,6 +22,7 @@ from neural_coherence._models.layout import first_tensor
 from neural_coherence._models.weights import load_weights
 from neural_coherence._probe.measurement import Measurement
 from neural_coherence._results.notes import Kind, Note
+from neural_coherence._results.remote_store import store_at
 from neural_coherence._results.store import Cache, Store
 from neural_coherence._results.trajectories import TARGET
 from neural_coherence._rules.checkpoints import RULES
@@ -33,6 +34,7 @@ from neural_coherence._shift.reference import Reference, UntestableError
 from neural_coherence._sweep.measure import Progress, Sweep
 from neural_coherence._sweep.reader import check_saved_run
 from neural_coherence._tasks.classification import Classification
+from neural_coherence._urls import as_path
 
 State = dict[str, Tensor]
 CHECKED_EXAMPLES = 4
@@ -76,10 +78,10 @@ def ship(
         >>> print(nc.ship(model, "runs/exp1", "model.pt", source=validation, target=five_images))
     """
     reading, probing = settings_of(options)
-    check_order(out := Path(out).expanduser(), method, top)
+    check_order(out := as_path(out), method, top)
     saved = open_run(fetched_if_published(checkpoints), reading)
     sweep = Sweep(saved, model, source, {TARGET: target}, reading, probing)
-    return ship_run(sweep, out, method, top, None if store is None else Store(Path(store)), progress)
+    return ship_run(sweep, out, method, top, None if store is None else store_at(store), progress)
 
 
 def check_order(out: Path, method: str | None, top: int | None) -> None:

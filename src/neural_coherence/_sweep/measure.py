@@ -4,7 +4,6 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -22,6 +21,7 @@ from neural_coherence._probe.measurement import Measurement
 from neural_coherence._results.diagnosis import as_arrays
 from neural_coherence._results.entries import Entry, Header, Origin
 from neural_coherence._results.notes import Kind, Note
+from neural_coherence._results.remote_store import store_at
 from neural_coherence._results.stamps import stamp_of
 from neural_coherence._results.store import Store
 from neural_coherence._results.trajectories import WEIGHTS, Trajectories
@@ -39,6 +39,7 @@ from neural_coherence._shift.diagnosing import diagnose_measured
 from neural_coherence._sweep.reader import CheckpointReader, Reading, check_saved_run, load_checkpoint
 from neural_coherence._sweep.remote import on_cluster
 from neural_coherence._sweep.reuse import reusable
+from neural_coherence._urls import TransferError
 
 Progress = Callable[[int, int], None]
 MIN_CHECKPOINTS = 2
@@ -97,7 +98,7 @@ def measure(
     running = {"device": device, "precision": precision, "ray": ray, "trust_pickle": trust_pickle}
     reading, probing = settings_of(options | scoring | running | {"weights": weights})
     sweep = Sweep(open_run(checkpoints, reading), model, source, targets, reading, probing)
-    return sweep.measure(None if store is None else Store(Path(store)), only_for, head, progress)
+    return sweep.measure(None if store is None else store_at(store), only_for, head, progress)
 
 
 @dataclass(frozen=True)
@@ -120,7 +121,7 @@ class Sweep:
         # With Ray, `device` is the workers', and here the model runs only to show its layers.
         device = (None if is_users else "cpu") if self.reading.ray else self.reading.device
         with borrowed(built.model, device, is_users):
-            yield Measurement(built, self.source, self.targets, self.probing)
+            yield Measurement(built, self.source, self.targets, self.probing, self.saved.metric)
 
     def measure(
         self, store: Store | None, only_for: str | None, head: Head, progress: Progress | None
@@ -238,6 +239,8 @@ class _Gathered:
         try:
             load_checkpoint(self.saved, checkpoint, measurement)
             found = diagnose_measured(measurement)
+        except TransferError:
+            raise
         except CoherenceError as error:  # the pick stands without it
             note = Note(Kind.NOT_DIAGNOSED, f"There is no test for a shift. {error}")
             return replace(run, header=replace(run.header, notes=(*run.header.notes, note)))
