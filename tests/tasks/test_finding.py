@@ -38,6 +38,8 @@ def task_of(model, source, **options):
         (1, None, "val_auroc", "binary"),
         (1, CLASSES, None, "regression"),
         (1, X[:, 0], None, "regression"),
+        (1, None, "eval_pearson", "regression"),
+        (3, CLASSES, "eval_spearmanr", "classification"),
         (1, None, "eval_r2", "regression"),
         (1, None, "val_loss", "unknown"),
     ],
@@ -97,7 +99,11 @@ class Recurrent(nn.Module):
 
 def test_the_output_of_a_hand_written_model_tells():
     assert task_of(mlp(5, Unit()), X) == task_of(mlp(5)[:3], X) == "embedding"
-    assert task_of(segmenter(4), IMAGES) == "segmentation"
+    assert (
+        task_of(segmenter(4), (IMAGES, ["town", "field"] * 3))
+        == task_of(segmenter(4), IMAGES)
+        == "segmentation"
+    )
     assert (
         task_of(segmenter(3), IMAGES) == task_of(segmenter(1), IMAGES) == "unknown"
     )  # it may restore images

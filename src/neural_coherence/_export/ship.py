@@ -33,7 +33,6 @@ from neural_coherence._shift.alignment import Alignment, alignment_of
 from neural_coherence._shift.reference import Reference, UntestableError
 from neural_coherence._sweep.measure import Progress, Sweep
 from neural_coherence._sweep.reader import check_saved_run
-from neural_coherence._tasks.classification import Classification
 from neural_coherence._urls import as_path
 
 State = dict[str, Tensor]
@@ -103,7 +102,7 @@ def ship_run(
         raise CoherenceError("One model is shipped for one target. Run it once for each.")
     sweep = replace(sweep, probing=replace(sweep.probing, diagnose=method == "auto"))
     with sweep.prepared() as measurement:
-        method = method or ("source-val" if measurement.task.name == Classification.name else "auto")
+        method = method or ("source-val" if measurement.task.has_classes else "auto")
         # The pick is diagnosed anyway. Only the default rule of `select` needs that beforehand.
         needs_test = method == "auto" and not measurement.task.labels_itself
         sweep = replace(sweep, probing=replace(sweep.probing, diagnose=needs_test))

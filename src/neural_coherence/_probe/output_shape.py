@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
@@ -16,8 +17,7 @@ from neural_coherence._probe.task_clues import Clue
 
 OUTPUT_KEYS = ("logits", "out", "predicted_depth", "prediction_logits")
 EMBEDDING_KEYS = re.compile(r"last_hidden_state|pooler_output|\w*embed(s|dings?)")
-GENERATORS = re.compile(r"ForConditionalGeneration|ForCTC|EncoderDecoderModel")
-MOST_TAGS = 256  # wider token outputs are hidden states, unless something says otherwise
+MOST_CLASSES = 256  # at each position; more channels are features, unless something says otherwise
 
 
 def output_of(returned: object, count: int) -> Tensor | None:
@@ -57,13 +57,16 @@ class FirstLook:
         keys = list(map(str, first)) if isinstance(first, Mapping) else []
         if any(key.endswith("boxes") for key in keys):
             return Clue("the boxes in its output", ("detection",))
-        is_decoded = getattr(transformers_config(model), "is_encoder_decoder", False) or GENERATORS.search(
-            names
+        is_decoded = getattr(transformers_config(model), "is_encoder_decoder", False) or "ForCTC" in names
+        is_captioned = (
+            "ForConditionalGeneration" in names
+            and isinstance(self._batch, dict)
+            and "pixel_values" in self._batch
         )
-        if is_decoded and len(self.shape) == 2 and "ForTokenClassification" not in names:
+        if (is_decoded or is_captioned) and len(self.shape) == 2 and "ForTokenClassification" not in names:
             return Clue("the architecture", ("generation",))
         if self.output is None:
-            is_embedding = any(map(EMBEDDING_KEYS.fullmatch, keys[:1]))
+            is_embedding = any(map(EMBEDDING_KEYS.fullmatch, keys[:1])) or "sentence_embedding" in keys
             return Clue(origin, ("embedding",) * is_embedding)
         tasks, likely = {1: self._of_rows, 2: self._of_sequences}.get(len(self.shape), self._of_maps)(
             self.output
@@ -81,7 +84,8 @@ class FirstLook:
         changed = output_of(self._run(with_ids(self._batch, ids)), 3)
         assert changed is not None
         moves = (changed[row] - self.output[row])[-ids.shape[1] :].float().norm(dim=1)
-        return bool(last and moves[:last].max() > 1e-4 * moves[last])
+        rounding = max(1e-4, 10 * torch.finfo(changed.dtype).eps)
+        return bool(last and moves[:last].max() > rounding * moves[last])
 
     def _of_rows(self, rows: Tensor) -> tuple[tuple[str, ...], str | None]:
         if rows.shape[1] == 1:
@@ -100,18 +104,19 @@ class FirstLook:
             if any(one.num_embeddings == width for one in embeddings):
                 return ("causal-lm", "masked-lm"), "causal-lm"
         if (mask := real_tokens(self._batch)) is None:
-            return ("tagging", "regression", "embedding"), None
+            return ("tagging", "regression", "embedding"), "embedding" if width > MOST_CLASSES else None
         if mask.shape[1] != length or width == 1:
             return ("embedding",) * (width > 1), None
         return ("tagging", "embedding"), "tagging" if self._is_head(
             width
-        ) and width <= MOST_TAGS else "embedding"
+        ) and width <= MOST_CLASSES else "embedding"
 
     def _of_maps(self, maps: Tensor) -> tuple[tuple[str, ...], str | None]:
         inputs, channels = first_tensor(self._batch), maps.shape[1]
         is_like_its_input = inputs is not None and inputs.shape[1:2] == (channels,)
         has_classes = channels > 1 and self._is_head(channels) and not is_like_its_input
-        return ("segmentation", "regression", "embedding"), "segmentation" if has_classes else None
+        likely = "embedding" if channels > MOST_CLASSES else "segmentation" if has_classes else None
+        return ("segmentation", "regression", "embedding"), likely
 
     def _is_head(self, width: int) -> bool:
         return width in self._probe.layer_map.head_sizes

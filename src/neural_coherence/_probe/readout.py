@@ -38,7 +38,7 @@ class Readout:
         self._probe = probe
         with probe.caller.evaluating():
             look = FirstLook(probe, sets.source)
-            self.shape, self._is_squashed, allowed = look.shape, look.is_squashed, look.allowed()
+            self.shape, self.is_squashed, allowed = look.shape, look.is_squashed, look.allowed()
             width = self.shape[len(self.shape) == 2] if self.shape else 0  # a sequence has its classes last
             labelled, named = sets.first_labelled, output_indices(probe.model, sets.source, width, places)
             name, self.origin = given or "", "as given"
@@ -46,7 +46,7 @@ class Readout:
                 clues = [
                     *task_clues.from_files(probe.model, places, width),
                     *task_clues.from_labels(labelled, numbered(labelled, named), self.shape, allowed.tasks),
-                    *task_clues.from_metric(metric),
+                    *task_clues.from_metric(metric, self.shape),
                 ]
                 name, self.origin = task_clues.decide(allowed, clues)
             elif TASKS[given].metric and given not in allowed.tasks:
@@ -55,7 +55,7 @@ class Readout:
                     f"The task {given} does not fit the model, which returns {returns} for an example. "
                     "Choose another --task, or pass a forward that returns this task's outputs."
                 )
-            if name == "causal-lm" and look.sees_ahead():
+            if name == "causal-lm" and "architecture" not in self.origin and look.sees_ahead():
                 if given:
                     raise CoherenceError(
                         "The model sees later tokens, so it is not causal. Try --task masked-lm."
@@ -125,7 +125,7 @@ class Readout:
     def extract(self, output: Tensor, mask: Tensor | None, some: Examples, role: str, count: int) -> Tensor:
         """The task's outputs of `some` examples among `count`."""
         text = self._text(some, role, count) if self.task.labels_itself else None
-        return self.task.extract(Response(output, mask, self._is_squashed, text))
+        return self.task.extract(Response(output, mask, self.is_squashed, text))
 
     def _text(self, some: Examples, role: str, count: int) -> Text:
         caller = self._probe.caller

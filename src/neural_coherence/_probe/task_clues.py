@@ -93,8 +93,10 @@ def from_files(model: nn.Module, places: Sequence[str], width: int) -> Iterator[
             return
 
 
-def from_metric(metric: str | None) -> Iterator[Clue]:
-    for pattern, tasks in METRICS.items():
+def from_metric(metric: str | None, shape: tuple[int, ...]) -> Iterator[Clue]:
+    # A correlation also scores embeddings and ordered classes, which have several outputs.
+    correlations = {r"pearson\w*|spearman\w*": ("regression",)} if shape == (1,) else {}
+    for pattern, tasks in (METRICS | correlations).items():
         if re.search(rf"\b({pattern})\b", words_of(metric or "")):
             yield Clue(f"the metric {metric}", tasks, "segmentation")
             return
@@ -106,11 +108,11 @@ def from_labels(
     """The tasks, among these, that could have such labels. `values` are the annotations, as numbers."""
     origin, lengths = "the labels", examples.lengths
     fitting = tuple(name for name in tasks if TASKS[name].labels(values, shape, lengths) is not None)
-    if examples.classes:
-        has_two = len(examples.classes) == 2
-        yield Clue(origin, ("classification", "embedding", "multi-label", *["binary"] * has_two))
-    elif not fitting:
-        yield Clue(origin, ("classification", "embedding") * bool(examples.labels))
+    if examples.classes or not fitting:
+        # Only a row can be about one class. Any model's examples may lie in folders.
+        tasks = ("classification", "embedding", *["multi-label"] * bool(examples.classes))
+        tasks += ("binary",) * (len(examples.classes) == 2)
+        yield Clue(origin, tasks if examples.labels and len(shape) == 1 else ())
     elif len(shape) == 1 < shape[0] and all(_is_one_hot(one, shape[0]) for one in values):
         yield Clue(origin, ("classification", *fitting))
     else:

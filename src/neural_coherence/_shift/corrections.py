@@ -19,7 +19,7 @@ from neural_coherence._rules.shift.symptoms import Symptoms
 from neural_coherence._shift.collectors import ChannelMoments, Correcting
 from neural_coherence._shift.folds import Weights, trying
 from neural_coherence._shift.reference import Observation, Reference
-from neural_coherence._shift.sites import Site
+from neural_coherence._shift.sites import Site, as_bias
 
 NORM_STRENGTH = 0.3  # the share of their shift that the norm layers undo; later ones undo a share of the rest
 STEM_MARGIN, NORM_MARGIN = 1.8, 1.3  # over the root of n: by how much each must lower the symptoms
@@ -100,9 +100,7 @@ class _Steps:
         bias, moved = self.reference.sites.head_bias, self.symptoms.bias(start.logits)
         if bias is None or not moved.any():
             return start
-        weights = start.weights | {
-            bias: start.weights.get(bias, bias) - torch.from_numpy(moved).to(bias.device)
-        }
+        weights = start.weights | {bias: start.weights.get(bias, bias) - as_bias(moved, bias)}
         return replace(start, weights=weights, logits=start.logits - moved, head=True)
 
     def run(self, tried: Corrected, correcting: Correcting | None = None) -> list[Corrected]:

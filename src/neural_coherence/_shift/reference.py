@@ -23,7 +23,6 @@ from neural_coherence._rules.shift.estimate import Estimator
 from neural_coherence._shift.collectors import ChannelMoments, Patches, moments_of
 from neural_coherence._shift.sites import find_sites
 from neural_coherence._tasks.arrays import centred_rows
-from neural_coherence._tasks.classification import Classification
 
 
 class UntestableError(CoherenceError):
@@ -60,11 +59,8 @@ class Reference:
         self.keys: dict[Tensor, list[str]] = {tensor: [] for tensor in own.values()}
         for key, tensor in own.items():
             self.keys[tensor].append(key)
-        # The estimate and the alignment hold for these alone.
-        self.is_classifier = measurement.task.name == Classification.name
-        self.sites = find_sites(
-            self.probe, source, self.keys, measurement.readout.classes if self.is_classifier else None
-        )
+        self.is_classifier = measurement.task.has_classes  # the estimate and the alignment hold for no other
+        self.sites = find_sites(self.probe, source, self.keys, measurement.readout)
         if not (self.sites.layers or self.sites.stem):
             raise UntestableError("The model has no layer whose channels could show a shift.")
         self.device = self.probe.caller.device

@@ -10,6 +10,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -18,8 +19,10 @@ from neural_coherence._models.layers import PROBED, Call
 from neural_coherence._models.layout import Layout
 from neural_coherence._probe.output_shape import output_of
 from neural_coherence._probe.probe import Probe
+from neural_coherence._probe.readout import Readout
 from neural_coherence._shift.folds import Affine, Fold, RunningStatistics, trying
-from neural_coherence._tasks.classification import Classification
+from neural_coherence._tasks.arrays import centred_rows
+from neural_coherence._tasks.response import Response
 
 NORM = re.compile(
     r"(?<!_weight)(?<!_spectral)norm(?!ali[sz]e)", re.IGNORECASE
@@ -67,8 +70,8 @@ class _Seen:
     output: object
 
 
-def find_sites(probe: Probe, examples: Examples, editable: Collection[Tensor], classes: int | None) -> Sites:
-    """Only `editable` tensors will change. `classes` are a classifier's. Run inside `caller.evaluating()`."""
+def find_sites(probe: Probe, examples: Examples, editable: Collection[Tensor], readout: Readout) -> Sites:
+    """Only `editable` tensors will change. Run inside `caller.evaluating()`."""
     layouts, names = probe.layer_map.layouts, probe.layer_map.names
     batch = probe.caller.place(examples.batch(range(PROBED)))
     seen: dict[nn.Module, _Seen] = {}
@@ -107,7 +110,7 @@ def find_sites(probe: Probe, examples: Examples, editable: Collection[Tensor], c
     return Sites(
         stem=stem if stem and stem.layer in chosen else None,
         layers=tuple(layers),
-        head_bias=_head_bias(probe, classes, batch, returned, biases) if classes else None,
+        head_bias=_head_bias(probe, readout, batch, returned, biases) if readout.classes else None,
         unusable=tuple(names[one] for one in norms if one in chosen and _tap(one) not in usable),
     )
 
@@ -190,15 +193,24 @@ def _stem(first: list[_Seen], probe: Probe, editable: Collection[Tensor]) -> Ste
     return Stem(probe.layer_map.names[layer], layer, weight in editable, offset)
 
 
-def _head_bias(probe: Probe, classes: int, batch: Any, returned: object, biases: list[Any]) -> Tensor | None:
-    def centred(returned: object) -> Tensor:
-        logits = Classification().standardised(output_of(returned, PROBED).float().cpu().numpy())  # type: ignore[union-attr]
-        return torch.from_numpy(logits - logits.mean(1, keepdims=True))
+def _head_bias(
+    probe: Probe, readout: Readout, batch: Any, returned: object, biases: list[Any]
+) -> Tensor | None:
+    def centred(returned: object) -> np.ndarray:
+        output = output_of(returned, PROBED)
+        assert output is not None
+        logits = readout.task.extract(Response(output, is_squashed=readout.is_squashed))
+        return centred_rows(readout.task.standardised(logits.cpu().numpy()))
 
-    for bias in [one for one in biases if one.shape == (classes,)][::-1][:HEAD_CANDIDATES]:
-        nudge = torch.linspace(-2, 2, len(bias))
-        with trying({bias: bias + nudge.to(bias)}):
+    nudge = np.linspace(-2, 2, readout.classes or 0, dtype=np.float32)
+    for bias in [one for one in biases if one.shape == readout.shape][::-1][:HEAD_CANDIDATES]:
+        with trying({bias: bias + as_bias(nudge, bias).to(bias)}):
             moved = centred(probe.caller(batch, "source")) - centred(returned)
-        if (moved - nudge).abs().median() < 0.1:
+        if np.median(abs(moved - nudge)) < 0.1:
             return torch.as_tensor(bias)
     return None
+
+
+def as_bias(push: np.ndarray, bias: Tensor) -> Tensor:
+    """What moves the logits by `push`. A lone logit is the difference between two."""
+    return torch.from_numpy(push if len(push) == len(bias) else np.diff(push)).to(bias.device)

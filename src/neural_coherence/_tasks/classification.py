@@ -12,7 +12,7 @@ import numpy as np
 
 from neural_coherence._tasks.arrays import centred_rows, in_parts, one_hot, softmax
 from neural_coherence._tasks.response import Response
-from neural_coherence._tasks.task import Task, voted, with_labels
+from neural_coherence._tasks.task import AGREEING, Task, trust, voted, with_labels
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -23,6 +23,9 @@ SOFTENING = 2  # a temperature, so that a near miss counts for more than a confi
 class Classification(Task):
     name, metric, has_classes = "classification", "accuracy", True
     weight, labelled_weight = 3, 8
+
+    def evidence(self, labelled: bool) -> str:
+        return AGREEING + " and with the labels" * labelled
 
     def extract(self, response: Response) -> "Tensor":
         return response.output.float()
@@ -48,6 +51,10 @@ class Classification(Task):
         return in_parts(
             lambda part: np.einsum("tnc,nc->tn", np.sqrt(softmax(part / SOFTENING)), roots), outputs
         )
+
+    def by_labels(self, outputs: np.ndarray, labels: np.ndarray, agreement: np.ndarray) -> np.ndarray:
+        """An accuracy on a few examples is too coarse."""
+        return np.asarray(trust(len(labels) - 1) * agreement.mean(1))
 
     def variety(self, outputs: np.ndarray, prior: np.ndarray) -> float:
         """One less the mean probability of the commonest class."""

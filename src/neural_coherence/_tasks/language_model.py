@@ -12,13 +12,17 @@ from neural_coherence._tasks.task import Task, Weighed
 if TYPE_CHECKING:
     from torch import Tensor
 
+TOKENS_AT_ONCE = 256
+
 
 class LanguageModel(Task):
     metric, labels_itself = "loss", True
-    evidence = "each checkpoint's loss on the target texts"
 
     def why_source_decides(self, labelled: bool) -> str | None:
         return None
+
+    def evidence(self, labelled: bool) -> str:
+        return "each checkpoint's loss on the target texts"
 
     def score(self, predicted: np.ndarray, labels: np.ndarray) -> float:
         return float(predicted[:, 0].sum() / max(1, predicted[:, 1].sum()))
@@ -39,11 +43,12 @@ class LanguageModel(Task):
 
 
 def summed_losses(logits: "Tensor", ids: "Tensor", counts: "Tensor") -> "Tensor":
-    """[example, 2], over the tokens that `counts`. One text at a time, since the logits are many."""
-    import torch
+    """[example, 2], over the tokens that `counts`. A few at a time, since the logits are many."""
+    from torch.nn.functional import cross_entropy
 
-    sums = [
-        torch.nn.functional.cross_entropy(row[chosen].float(), wanted[chosen].long(), reduction="sum")
-        for row, wanted, chosen in zip(logits, ids, counts, strict=True)
-    ]
-    return torch.stack([torch.stack(sums), counts.sum(1).float()], 1)
+    sums = logits.new_zeros(len(ids), 2).float()
+    for row, chosen in enumerate(counts):
+        for some in chosen.nonzero()[:, 0].split(TOKENS_AT_ONCE):
+            sums[row, 0] += cross_entropy(logits[row, some].float(), ids[row, some].long(), reduction="sum")
+    sums[:, 1] = counts.sum(1)
+    return sums

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 VOTE = 10  # a checkpoint's vote is its source accuracy to this power: 7% less accurate, half the vote
+AGREEING = "how far each checkpoint's target predictions agree with the whole run's"
 
 
 class Weighed(NamedTuple):
@@ -29,11 +30,10 @@ class Task:
 
     name: ClassVar[str]
     metric: ClassVar[str | None] = None  # what `score` is. Without one, no outputs are kept.
-    evidence = "how far each checkpoint's target predictions agree with the whole run's"
-    # Of the agreement against the log source score, given many examples. Chosen on the benchmark's
-    # development runs, and 0 where that did not beat source validation on its test runs.
-    weight: ClassVar[float] = 0
-    labelled_weight: ClassVar[float] = 0
+    # Against the log source score. Each was chosen on the benchmark's development runs, and is 0 where it
+    # did not beat source validation on the test runs.
+    weight: ClassVar[float] = 0  # of the agreement, given many unlabeled examples
+    labelled_weight: ClassVar[float] = 0  # of what labels say
     has_classes = False  # an example has one of them, which a number or a name gives
     labels_itself = False  # its score needs no labels
 
@@ -43,6 +43,10 @@ class Task:
             return None
         examples = "labelled" if labelled else "unlabeled"
         return f"no rule on {examples} examples has beaten source validation for the task {self.name}"
+
+    def evidence(self, labelled: bool) -> str:
+        """What `weigh` goes by, in words."""
+        return f"each checkpoint's {self.metric} on the labelled target examples" if labelled else AGREEING
 
     def extract(self, response: Response) -> "Tensor":
         """[example, ...], of one shape whatever the batch, and small."""
@@ -89,13 +93,22 @@ class Task:
 
     def weigh(self, outputs: np.ndarray, prior: np.ndarray, labels: np.ndarray | None) -> Weighed:
         """The default rule picks the highest `prior + correction`."""
-        consensus = self.consensus(outputs, prior, labels)
+        count, consensus = outputs.shape[1], self.consensus(outputs, prior, labels)
         agreement = self.agreement(outputs, consensus)
-        weight = self.weight * self.variety(outputs, prior) ** 2 if labels is None else self.labelled_weight
+        if labels is None:
+            # What all examples share is estimated from them, which costs one example's worth of evidence.
+            correction = (
+                self.weight * self.variety(outputs, prior) ** 2 * trust(count - 1) * agreement.mean(1)
+            )
+        else:
+            correction = self.labelled_weight * self.by_labels(outputs, labels, agreement)
         guesses = {"consensus": self.predict(consensus)} if self.has_classes else {}
-        # What all examples share is estimated from them, which costs one example's worth of evidence.
-        correction = weight * trust(outputs.shape[1] - 1) * agreement.mean(1)
         return Weighed(correction, {"agreement": agreement, **guesses})
+
+    def by_labels(self, outputs: np.ndarray, labels: np.ndarray, agreement: np.ndarray) -> np.ndarray:
+        """[T]: the score on the target, the more the more labels there are. R squared has no lower end."""
+        scores = np.array([self.score(self.predict(one), labels) for one in outputs])
+        return np.asarray((len(labels) - 1) * (scores.clip(min=0) - np.log1p(-scores.clip(max=0))))
 
 
 def voted(outputs: np.ndarray, prior: np.ndarray) -> np.ndarray:

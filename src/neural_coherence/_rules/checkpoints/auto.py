@@ -30,7 +30,7 @@ def judge(run: Trajectories, head: Head) -> Verdict:
     head = "new" if isinstance(task, Embedding) else head
     if head == "reuse" and (reason := task.why_source_decides(run.target_domain.labels_are_outputs)):
         return _by_source_alone(run, reason)
-    if head == "reuse" and run.target_domain.logits is None and not task.has_classes:
+    if head == "reuse" and run.target_domain.logits is None and task.name != "classification":
         return _by_source_alone(run, "the model's outputs could not be kept")
     if _has_no_shift(run, head):
         return _by_source_alone(run, "the target shows no shift")
@@ -83,8 +83,8 @@ def _by_loss(run: Trajectories, outputs: np.ndarray) -> Verdict:
     parts = {"source": np.zeros(len(run)), "target": losses[usual] - losses}
     return Verdict(
         -losses,
-        f"goes by {task.evidence}, which is {found}.",
-        evidence=f"{task.evidence}: {found}",
+        f"goes by {task.evidence(False)}, which is {found}.",
+        evidence=f"{task.evidence(False)}: {found}",
         parts=parts,
         examples=outputs.shape[1],
     )
@@ -93,7 +93,7 @@ def _by_loss(run: Trajectories, outputs: np.ndarray) -> Verdict:
 def _by_consensus(run: Trajectories, outputs: np.ndarray) -> Verdict:
     task, target, prior = TASKS[run.header.task], run.target_domain, source_prior(run)
     weighed = task.weigh(outputs, prior, target.kept_labels if target.labels_are_outputs else None)
-    evidence, count = task.evidence + " and with the labels" * target.labels_are_outputs, outputs.shape[1]
+    evidence, count = task.evidence(target.labels_are_outputs), outputs.shape[1]
     verdict = corrected(run, prior, weighed.correction, evidence)
     # The predictions decide; the layers show where the pick keeps the target's examples further apart.
     picked, usual = retention.log_spread(run.target[[int(verdict.scores.argmax()), run.source_best]])
