@@ -3,6 +3,8 @@
 from enum import StrEnum, auto
 from typing import Self
 
+from neural_coherence._aliases import as_given
+
 
 class Kind(StrEnum):
     # What was assumed, or found in the run's files:
@@ -39,7 +41,7 @@ class Note(str):
     kind: Kind
 
     def __new__(cls, kind: Kind, text: str) -> Self:
-        note = super().__new__(cls, text)
+        note = super().__new__(cls, as_given(text))
         note.kind = kind
         return note
 

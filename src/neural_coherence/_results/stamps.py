@@ -7,6 +7,7 @@ import xxhash
 
 BLOCKS, BLOCK_BYTES, END_BYTES = 64, 1 << 10, 1 << 16
 WEIGHT_SUFFIXES = (".safetensors", ".bin")  # in a folder; its other files may be edited or deleted
+SPLIT_BY_RANK = (".metadata", "*_model_states.pt")
 
 
 def digest(*parts: object) -> str:
@@ -33,7 +34,8 @@ def has_changed(path: str, stamp: str) -> bool:
 def _files(path: str) -> list[Path]:
     if not (place := Path(path)).is_dir():
         return [place]
-    return sorted(file for file in place.rglob("*model*") if file.suffix in WEIGHT_SUFFIXES)
+    whole = sorted(file for file in place.rglob("*model*") if file.suffix in WEIGHT_SUFFIXES)
+    return whole or sorted(file for name in SPLIT_BY_RANK for file in place.rglob(name))
 
 
 def _times(files: list[Path]) -> str:

@@ -8,6 +8,7 @@ readings make up the current result.
 import errno
 import json
 import os
+import re
 import sqlite3
 import sys
 import uuid
@@ -197,7 +198,9 @@ def make_folder(folder: Path) -> None:
 
 def home_of(path: str) -> str:
     """The folder, or the hub repository, that holds a checkpoint."""
-    return path.partition("@")[0] if "://" in path else str(Path(path).parent)
+    if re.fullmatch(r"hf://[^/@]+/[^/@]+(@.*)?", path):
+        return path.partition("@")[0]
+    return path.rpartition("/")[0] if "://" in path else str(Path(path).parent)
 
 
 def _connect(path: Path, mode: str) -> sqlite3.Connection:

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,8 +17,9 @@ from neural_coherence._errors import CoherenceError
 from neural_coherence._results.diagnosis import DIAGNOSIS, Diagnosis, as_arrays, diagnoses_in
 from neural_coherence._results.domain import MOMENTS, RECORDED, Domain
 from neural_coherence._results.entries import SCORES, Arrays, Entry, ExampleInfo, Header
+from neural_coherence._results.remote_store import readable, store_at
 from neural_coherence._results.stamps import has_changed
-from neural_coherence._results.store import Store, home_of, opened
+from neural_coherence._results.store import home_of, opened
 from neural_coherence._settings import AnyPath
 
 SOURCE, TARGET, WEIGHTS = "source", "target", "weights_digest"
@@ -204,7 +204,7 @@ class Trajectories:
             entries.append(Entry(step, self.paths[index], score, arrays, stamp=self.stamps[index]))
         known = {_identity(entry.arrays) for entry in entries}
         targets = {name: domain.info for name, domain in self.target_domains.items()}
-        with closing(Store(Path(path))) as store:
+        with closing(store_at(path)) as store:
             store.check_same_run(self.paths, lambda arrays: _identity(arrays) in known)
             store.write(replace(self.header, targets=targets), entries)
 
@@ -307,7 +307,7 @@ def load(path: AnyPath) -> Trajectories:
     Example:
         >>> print(nc.select_checkpoint(nc.load("exp1.ncoh")))
     """
-    with opened(Path(path)) as result:
+    with opened(readable(path)) as result:
         return Trajectories.from_entries(*result)
 
 
