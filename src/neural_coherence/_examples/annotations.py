@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from neural_coherence._examples.columns import TokenIds, Words
@@ -28,7 +29,7 @@ def annotation_of(item: Any, raw: object, inputs: Any, tensors: Tensors) -> np.n
         return _by_token(values, raw, inputs)
     padded = raw.columns if isinstance(raw, TokenIds) else inputs
     if isinstance(padded, Mapping) and MASK in padded and IDS in tensors:
-        mask = np.ravel(_as_array(padded[MASK]))
+        mask = torch.as_tensor(padded[MASK]).bool().cpu().numpy().ravel()
         return (
             values.ravel()[real_span(mask)][: len(tensors[IDS])] if values.size == len(mask) > 1 else values
         )

@@ -48,7 +48,8 @@ class Rows(Collector):
     @property
     def kept_rows(self) -> np.ndarray:
         """Of this batch."""
-        return self.kept[slice(*self.kept.searchsorted([self.rows.start, self.rows.stop]))] - self.rows.start
+        start, stop = self.kept.searchsorted([self.rows.start, self.rows.stop])
+        return np.asarray(self.kept[start:stop] - self.rows.start)
 
     def result(self) -> Arrays:
         # Rows must line up with the examples, which they do not if the width follows the padding.

@@ -20,7 +20,7 @@ from neural_coherence._probe.output_shape import FirstLook, output_of
 from neural_coherence._probe.probe import Probe
 from neural_coherence._results.entries import Arrays, ExampleInfo
 from neural_coherence._results.notes import Kind, Note
-from neural_coherence._tasks import TASKS, Task
+from neural_coherence._tasks import TASKS
 from neural_coherence._tasks.response import IGNORED, Response, Text
 
 
@@ -65,7 +65,7 @@ class Readout:
         self._mask_id, self._skipped_ids = None, [padding] if isinstance(padding, int) else []
         if name == "masked-lm":
             name = self._find_mask(sets.preprocessing, bool(given))
-        self.task: Task = TASKS[name]
+        self.task = TASKS[name]
         self.classes = max(2, self.shape[0]) if self.task.has_classes else None
         self.indices = named if self.task.metric and not self.task.labels_itself else {}
         if self.classes and width == 1:
@@ -173,7 +173,7 @@ class Outputs(Rows):
         if len(rows) < len(output):
             output, mask = output[rows], None if mask is None else mask[rows]
         some = self._examples.at((rows + self.rows.start).tolist())
-        if self._readout.task.labels_itself:  # without the padding that only the other rows needed
+        if self._readout.task.labels_itself and mask is not None:  # less the padding of the other rows
             output = output[:, : output.shape[1] - mask.shape[1] + max(some.lengths)]
         self.batches.append(
             self._reduced(self._readout.extract(output, mask, some, self._role, len(self.kept)))
