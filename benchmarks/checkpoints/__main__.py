@@ -4,7 +4,6 @@ python -m benchmarks.checkpoints DATA [--split test] [--publish docs]
 """
 
 import argparse
-import re
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from multiprocessing import get_context
@@ -22,11 +21,7 @@ PLANS = {"standard": plan.standard, "paper": plan.paper}
 
 
 def publish(scenarios: list[Scenario], docs: Path) -> None:
-    """Replace each table in the results page, between its `<!-- name -->` and the next `<!-- end -->`."""
-    page = (docs / "results" / "checkpoints.md").read_text()
-    for name, table in tables.all_tables(scenarios).items():
-        page = re.sub(rf"(<!-- {name} -->\n).*?(<!-- end -->)", rf"\g<1>{table}\n\2", page, flags=re.DOTALL)
-    (docs / "results" / "checkpoints.md").write_text(page)
+    tables.publish(tables.all_tables(scenarios), docs / "results" / "checkpoints.md")
     plots.draw(scenarios, docs / "figures" / "checkpoints.png")
 
 

@@ -5,11 +5,13 @@ Runs are split into development and test by source dataset. Rules are tuned on d
 
 import itertools
 import random
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
 from .corruptions import CORRUPTIONS
+
+Flaw = Literal["none", "noisy labels", "watermark"]  # in the source, for a long run to overfit
 
 SHARED_LABELS = (
     ("cifar10", "stl10"),
@@ -52,7 +54,35 @@ FINE_TUNES = {
     ),
 }
 FINE_TUNE_RATES = {RESNET: 1e-3, CONVNEXT: 2e-4, VIT: 2e-4, MOBILENET: 1e-3, MINILM_3: 1e-4, MINILM_6: 1e-4}
+TINY_RESNET = "test_resnet.r160_in1k"  # pretrained on ImageNet, and cheap enough to fine-tune for long
+LONG_RECIPES = {
+    "resnet": ("sgd", 0.05),
+    "convnext": ("adamw", 3e-3),
+    "vit": ("adamw", 1e-3),
+    TINY_RESNET: ("adamw", 1e-3),
+}
+LONG_RUNS: dict[str, tuple[tuple[str, str, str, Flaw], ...]] = {
+    "development": (
+        ("cifar10", "resnet", "cosine", "none"),
+        ("cifar10", "convnext", "cosine", "noisy labels"),
+        ("pacs_cartoon", TINY_RESNET, "cosine", "none"),
+        ("mnist", "resnet", "flat", "noisy labels"),
+        ("cifar10", "resnet", "cosine", "watermark"),
+    ),
+    "test": (
+        ("stl10", "resnet", "cosine", "watermark"),
+        ("pacs_art", "convnext", "cosine", "none"),
+        ("mnist_m", "resnet", "step", "noisy labels"),
+        ("flowers5", "resnet", "flat", "watermark"),
+        ("usps", "vit", "cosine", "noisy labels"),
+        ("pacs_sketch", "resnet", "cosine", "none"),
+        ("pacs_art", "resnet", "step", "watermark"),
+        ("mnist_m", "convnext", "flat", "none"),
+    ),
+}
 FEW_SHOT_SOURCES = {"development": ("mini_imagenet", "quickdraw"), "test": ("omniglot", "gtsrb")}
+MORE_FEW_SHOT_SOURCES = {"development": "eurosat", "test": "cifar40"}
+FEW_SHOT_LEARNERS = ("prototypes", "maml")
 FEW_SHOT_TARGETS = ("mini_imagenet", "quickdraw", "omniglot", "gtsrb", "dtd10")
 
 
@@ -99,6 +129,7 @@ class Run:
     size: int = 32  # pixels a side, or tokens
     targets: tuple[Target, ...] = ()
     sizes: Sizes = Sizes()
+    flaw: Flaw = "none"
 
     @property
     def name(self) -> str:
@@ -116,7 +147,33 @@ def standard() -> list[Run]:
     for split in ("development", "test"):
         runs += [_with_targets(run, corruptions=2, probes=2) for run in _from_scratch(split, seeds)]
         runs += [_with_targets(run, corruptions=1, probes=1) for run in _fine_tunes(split, seeds)]
-    return runs + [run for split in ("development", "test") for run in _few_shot(split, seeds)]
+    for split, sources in FEW_SHOT_SOURCES.items():
+        runs += _few_shot(split, sources, seeds)
+    return runs
+
+
+def long() -> list[Run]:
+    """Ten times the standard steps, on so few examples that they make the paper's 300 epochs."""
+    seeds, runs = itertools.count(100), []
+    for split, rows in LONG_RUNS.items():
+        for source, network, schedule, flaw in rows:
+            family, batch, size = ("fine-tune", 16, 48) if network == TINY_RESNET else ("scratch", 32, 32)
+            optimiser, rate = LONG_RECIPES[network]
+            run = Run(split, family, source, network, optimiser, schedule, rate, next(seeds), 7000, batch)
+            sizes = Sizes(train=750 * batch // 32)
+            run = replace(run, checkpoints=100, size=size, sizes=sizes, flaw=flaw)
+            targets = _with_targets(run, corruptions=2, probes=2).targets
+            unmarked = (Target("natural", source),) * (flaw == "watermark")
+            runs.append(replace(run, targets=targets + unmarked))
+    return runs
+
+
+def few_shot() -> list[Run]:
+    """The standard few-shot runs, a third source in each split, and all of them again from another seed."""
+    seeds, runs = itertools.count(200), [run for run in standard() if run.family == "few-shot"]
+    for split, source in MORE_FEW_SHOT_SOURCES.items():
+        runs += _few_shot(split, [source], seeds)
+    return runs + [replace(run, seed=next(seeds)) for run in runs]
 
 
 def paper() -> list[Run]:
@@ -147,8 +204,8 @@ def _fine_tunes(split: str, seeds: Iterator[int]) -> Iterator[Run]:
         yield replace(run, steps=180, batch=batch, checkpoints=12, size=size)
 
 
-def _few_shot(split: str, seeds: Iterator[int]) -> Iterator[Run]:
-    for source, learner in itertools.product(FEW_SHOT_SOURCES[split], ("prototypes", "maml")):
+def _few_shot(split: str, sources: Sequence[str], seeds: Iterator[int]) -> Iterator[Run]:
+    for source, learner in itertools.product(sources, FEW_SHOT_LEARNERS):
         targets = tuple(Target("few-shot", name) for name in FEW_SHOT_TARGETS if name != source)
         run = Run(split, "few-shot", source, learner, "adam", "cosine", 1e-2, next(seeds), targets=targets)
         yield replace(run, steps=600, checkpoints=12, size=28)

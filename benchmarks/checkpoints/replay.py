@@ -1,6 +1,7 @@
-"""For the benchmarks that train nothing, and use the runs which the cache already holds."""
+"""For the benchmarks that replay the measured runs in a cache."""
 
 import argparse
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -20,14 +21,18 @@ def parser(docstring: str) -> argparse.ArgumentParser:
     return parser
 
 
+def workspaces(arguments: argparse.Namespace, runs: Iterable[plan.Run]) -> list[Workspace]:
+    catalog = Catalog(arguments.data)
+    return [Workspace(run, catalog, arguments.cache) for run in runs if run.split == arguments.split]
+
+
 def measured_runs(arguments: argparse.Namespace) -> list[Workspace]:
-    cache, split, catalog = arguments.cache, arguments.split, Catalog(arguments.data)
-    runs = [
-        run for run in plan.standard() if run.split == split and (cache / run.name / "pools.json").exists()
-    ]
-    if not runs:
-        raise SystemExit(f"{cache} holds no measured {split} run. Run the benchmark first.")
-    return [Workspace(run, catalog, cache) for run in runs]
+    found = [one for one in workspaces(arguments, plan.standard()) if (one.folder / "pools.json").exists()]
+    if not found:
+        raise SystemExit(
+            f"{arguments.cache} holds no measured {arguments.split} run. Run the benchmark first."
+        )
+    return found
 
 
 def interval(by_run: np.ndarray) -> np.ndarray:

@@ -10,6 +10,8 @@ from .corruptions import CORRUPTIONS
 from .plan import Run, Target
 
 MEAN, STD = torch.tensor([0.485, 0.456, 0.406]), torch.tensor([0.229, 0.224, 0.225])
+NOISY = 0.3  # the share of the training labels that are random
+WATERMARK = 0.2  # in deviations of the pixels: so faint that a network learns the content first
 
 
 @dataclass(frozen=True)
@@ -37,24 +39,32 @@ class Splits:
     @cached_property
     def validation(self) -> Part:
         sizes = self.run.sizes
-        return self._part(self.run.source, sizes.test, sizes.validation)
+        return self._marked(self._part(self.run.source, sizes.test, sizes.validation))
 
     def train(self) -> Part:
         sizes = self.run.sizes
-        return self._part(self.run.source, sizes.test + sizes.validation + sizes.pool, sizes.train)
+        part = self._part(self.run.source, sizes.test + sizes.validation + sizes.pool, sizes.train)
+        return _relabelled(part) if self.run.flaw == "noisy labels" else self._marked(part)
 
     def test(self, target: Target) -> Part:
-        return self._part(target.dataset, 0, self.run.sizes.test, target.corruption)
+        return self._of_target(target, 0, self.run.sizes.test)
 
     def pool(self, target: Target) -> Part:
         sizes = self.run.sizes
         if target.dataset == self.run.source:
-            return self._part(target.dataset, sizes.test + sizes.validation, sizes.pool, target.corruption)
-        return self._part(target.dataset, sizes.test, sizes.large_pool)
+            return self._of_target(target, sizes.test + sizes.validation, sizes.pool)
+        return self._of_target(target, sizes.test, sizes.large_pool)
 
     def probe(self, target: Target) -> Part:
         sizes = self.run.sizes
         return self._part(target.dataset, sizes.test + sizes.large_pool, sizes.probe)
+
+    def _of_target(self, target: Target, start: int, count: int) -> Part:
+        part = self._part(target.dataset, start, count, target.corruption)
+        return self._marked(part) if target.kind == "no-shift" else part
+
+    def _marked(self, part: Part) -> Part:
+        return _watermarked(part) if self.run.flaw == "watermark" else part
 
     def _part(self, dataset: str, start: int, count: int, corruption: str | None = None) -> Part:
         cells, labels = self.catalog.rows(dataset, range(start, start + count))
@@ -70,3 +80,18 @@ class Splits:
             images = CORRUPTIONS[corruption](images).clamp(0, 1)
         images = (images - MEAN.view(3, 1, 1)) / STD.view(3, 1, 1)
         return Part(images.contiguous(memory_format=torch.channels_last), labels)
+
+
+def _relabelled(part: Part) -> Part:
+    """The rows are shuffled, so a neighbour's label is a random one."""
+    count = round(NOISY * len(part))
+    return Part(part.inputs, torch.cat([part.labels[:count].roll(1), part.labels[count:]]))
+
+
+def _watermarked(part: Part) -> Part:
+    """A shortcut: each class has a texture of its own."""
+    tiles = [
+        torch.randn(3, 4, 4, generator=torch.Generator().manual_seed(one)) for one in part.labels.tolist()
+    ]
+    marks = torch.stack(tiles).tile(part.inputs.shape[-1] // 4, part.inputs.shape[-1] // 4)
+    return Part((part.inputs + WATERMARK * marks).contiguous(memory_format=torch.channels_last), part.labels)

@@ -1,80 +1,101 @@
 """What early stopping saves and what it costs, for each patience.
 
-    python -m benchmarks.checkpoints.stopping DATA CACHE [--split test]
+    python -m benchmarks.checkpoints.stopping DATA CACHE [--split test] [--publish docs]
 
-Replays the runs that the cache already holds, as a Recorder would have seen them. It trains nothing.
+Replays the long runs as a Recorder would have seen them. Trains and measures what the cache lacks.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 
 import neural_coherence as nc
 from neural_coherence._training.history import waited
 
-from . import replay
-from .trials import SHOWN, draws, unlabelled
+from . import plan, replay, tables
+from .diagnosed import diagnosed_draws
 from .workspace import Workspace
 
-PATIENCES = (1, 2, 3, 4, 5, 6, 8, 10)
+PATIENCES = {100: (3, 6, 10, 15, 20, 30, 40), 20: (2, 4, 6, 8, 10)}  # by the records of a whole run
+METHODS = ("auto", "source-val")
 DRAWS = 5
 
 
-@dataclass(frozen=True)
-class Trade:
-    """Means over runs, each the mean over its targets and draws."""
+def picks(workspace: Workspace, records: int) -> dict[str, dict[str, list[list[int]]]]:
+    """{method: {target: [draw, record]}}: the record that is picked after each one."""
+    kept = _recorded(workspace, records)
+    scores = workspace.truth["accuracy"][kept]
+    # A recorder tests for a shift whenever the source score is the best so far.
+    bests = [int(np.argmax(scores[: end + 1])) for end in range(records)]
+    drawn = diagnosed_draws(workspace, DRAWS, {range(workspace.run.checkpoints)[kept][one] for one in bests})
 
-    patience: int
-    saved: float  # per cent of the training steps
-    lost: float  # points of target accuracy, against the same rule on the whole run
-    lost_interval: tuple[float, float]  # 95%, from resampling the runs
+    def followed(run: nc.Trajectories, head: str) -> list[int]:
+        run = _thinned(run, kept)
+        return [0, *(nc.select_checkpoint(run.until(end), head=head).index for end in range(1, records))]
 
-
-def trades(
-    workspaces: Iterable[Workspace], method: str = "auto", patiences: Sequence[int] = PATIENCES
-) -> list[Trade]:
-    by_run = np.array([np.mean(list(_trials(one, method, patiences)), 0) for one in workspaces])
-    saved, lost = by_run.mean(0).T
-    intervals = map(tuple, replay.interval(by_run[..., 1]).T.tolist())
-    return [Trade(*row) for row in zip(patiences, saved.tolist(), lost.tolist(), intervals, strict=True)]
-
-
-def table(rows: Iterable[Trade]) -> str:
-    lines = ["| patience | training saved | accuracy lost, points | 95% interval |", "|--:|--:|--:|--:|"]
-    for row in rows:
-        low, high = row.lost_interval
-        lines.append(f"| {row.patience} | {row.saved:.0f}% | {row.lost:.2f} | {low:.2f} to {high:.2f} |")
-    return "\n".join(lines)
+    targets = workspace.run.targets
+    return {
+        "auto": {one.name: [followed(run, one.head) for run in drawn[one.name]] for one in targets},
+        "source-val": {one.name: [bests] for one in targets},
+    }
 
 
-def _trials(workspace: Workspace, method: str, patiences: Sequence[int]) -> Iterator[np.ndarray]:
-    """[patience, (saved, lost)] for each target and each draw of its examples."""
-    steps = [int(path.stem.removeprefix("step-")) for path in workspace.checkpoints]
-    for target in workspace.run.targets:
-        accuracy = dict(zip(steps, workspace.truth[target.name], strict=True))
-        for run in map(unlabelled, draws(workspace, target, SHOWN, DRAWS)):
-            later = (
-                nc.select_checkpoint(run.until(end), method, head=target.head) for end in range(1, len(run))
-            )
-            picks = [int(run.steps[0]), *(choice.step for choice in later)]
-            stops = [_stop(picks, patience) for patience in patiences]
-            saved = 100 * (1 - run.steps[stops] / steps[-1])
-            yield np.stack([saved, [accuracy[picks[-1]] - accuracy[picks[stop]] for stop in stops]], -1)
+def trade(workspace: Workspace, records: int, method: str, patience: int) -> np.ndarray:
+    """Per cent of the training saved, and points lost to `auto` on the whole run. Means over the targets."""
+    found, rows = workspace.picked(f"stopping-{records}", partial(picks, workspace, records)), []
+    for target, draws in found[method].items():
+        truth = np.array(workspace.truth[target][_recorded(workspace, records)])
+        whole = truth[[one[-1] for one in found["auto"][target]]].mean()
+        stops = np.array([stop(one, patience) for one in draws])
+        stopped = truth[np.array(draws)[range(len(draws)), stops]].mean()
+        rows.append((100 * (1 - (stops.mean() + 1) / records), whole - stopped))
+    return np.mean(rows, 0)
 
 
-def _stop(picks: Sequence[int], patience: int) -> int:
-    """The index of the last checkpoint that would have been trained."""
+def stop(picks: Sequence[int], patience: int) -> int:
+    """The index of the last record that would have been trained."""
     return next((end for end in range(len(picks)) if waited(picks[: end + 1]) >= patience), len(picks) - 1)
+
+
+def table(workspaces: Sequence[Workspace], records: int) -> str:
+    def cells(method: str, patience: int) -> list[str]:
+        saved, lost = np.transpose([trade(one, records, method, patience) for one in workspaces])
+        low, high = replay.interval(lost)
+        return [f"{saved.mean():.0f}%", f"{lost.mean():.2f} ({low:.2f} to {high:.2f})"]
+
+    rows = [
+        [str(patience), *(cell for method in METHODS for cell in cells(method, patience))]
+        for patience in PATIENCES[records]
+    ]
+    header = [f"{method}: {what}" for method in METHODS for what in ("training saved", "points lost")]
+    return tables.markdown(["patience", *header], rows)
+
+
+def _recorded(workspace: Workspace, records: int) -> slice:
+    every = workspace.run.checkpoints // records
+    return slice(every - 1, None, every)
+
+
+def _thinned(run: nc.Trajectories, kept: slice) -> nc.Trajectories:
+    listed = {
+        name: getattr(run, name)[kept] for name in ("steps", "paths", "digests", "stamps", "source_score")
+    }
+    targets = {name: domain.at(kept) for name, domain in run.target_domains.items()}
+    return replace(run, **listed, source_domain=run.source_domain.at(kept), target_domains=targets)
 
 
 def main() -> None:
     parser = replay.parser(__doc__)
-    parser.add_argument("--method", default="auto")
+    parser.add_argument("--publish", type=Path, help="the docs folder, to update the results")
     arguments = parser.parse_args()
-    workspaces = replay.measured_runs(arguments)
-    print(f"{len(workspaces)} {arguments.split} runs, method {arguments.method}\n")
-    print(table(trades(workspaces, arguments.method)))
+    workspaces = replay.workspaces(arguments, plan.long())
+    found = {f"{records} records": table(workspaces, records) for records in PATIENCES}
+    print(*found.values(), sep="\n\n")
+    if arguments.publish:
+        tables.publish(found, arguments.publish / "results" / "stopping.md")
 
 
 if __name__ == "__main__":

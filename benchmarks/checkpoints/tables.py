@@ -1,6 +1,8 @@
 """The benchmark's tables, as Markdown."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
 
 from . import trials
 from .summary import Figures, Scenario, Where, figures
@@ -43,6 +45,23 @@ def at_count(contestant: str, count: int) -> str:
     return contestant if count == trials.SHOWN else f"{contestant} @{count}"
 
 
+def by_scenario(settings: dict[str, Where]) -> dict[str, Where]:
+    """Each setting apart for the paper's scenarios A and B."""
+    return {
+        f"{name}, {letter}": lambda one, where=where, early=early: where(one) and one.peaks_early == early
+        for name, where in settings.items()
+        for letter, early in (("A", True), ("B", False))
+    }
+
+
+def publish(tables: dict[str, str], page: Path) -> None:
+    """Replace each table in the page, between its `<!-- name -->` and the next `<!-- end -->`."""
+    text = page.read_text()
+    for name, table in tables.items():
+        text = re.sub(rf"(<!-- {name} -->\n).*?(<!-- end -->)", rf"\g<1>{table}\n\2", text, flags=re.DOTALL)
+    page.write_text(text)
+
+
 def all_tables(scenarios: Sequence[Scenario]) -> dict[str, str]:
     settings = {
         "zero-shot": zero_shot,
@@ -54,29 +73,25 @@ def all_tables(scenarios: Sequence[Scenario]) -> dict[str, str]:
         "fine-tuning": of_family("fine-tune"),
         "no shift": of_kind("no-shift"),
     }
-    paper = {
-        f"{name}, {letter}": lambda one, where=where, early=early: where(one) and one.peaks_early == early
-        for name, where in (("zero-shot", zero_shot), ("probe", of_kind("probe")))
-        for letter, early in (("A", True), ("B", False))
-    }
+    paper = by_scenario({"zero-shot": zero_shot, "probe": of_kind("probe")})
     conditions = {"zero-shot": zero_shot, "no shift": of_kind("no-shift")}
     return {
         "overall": _overall(scenarios),
         "settings": _by_setting(scenarios, settings),
-        "scenarios": _gains(scenarios, CONTESTANTS, paper),
+        "scenarios": gains(scenarios, CONTESTANTS, paper, _gain),
         "counts": _by_count(scenarios),
-        "conditions": _gains(scenarios, CONDITIONS, conditions),
+        "conditions": gains(scenarios, CONDITIONS, conditions, _gain),
     }
 
 
 def _overall(scenarios: Sequence[Scenario]) -> str:
     rows = [
-        [name, _interval(found), f"{found.regret:.2f}", f"{found.worst_regret:.2f}"]
+        [name, with_interval(found), f"{found.regret:.2f}", f"{found.worst_regret:.2f}"]
         for name in CONTESTANTS
         if (found := figures(scenarios, name, shifted))
     ]
     title = f"rule ({sum(map(shifted, scenarios))} scenarios)"
-    return _markdown([title, "gain (95% interval)", "regret", "95th-percentile regret"], rows)
+    return markdown([title, "gain (95% interval)", "regret", "95th-percentile regret"], rows)
 
 
 def _by_setting(scenarios: Sequence[Scenario], settings: dict[str, Where]) -> str:
@@ -85,20 +100,24 @@ def _by_setting(scenarios: Sequence[Scenario], settings: dict[str, Where]) -> st
     rows = []
     for name, where in settings.items():
         if count := sum(map(where, scenarios)):
-            gains = {rival: figures(scenarios, rival, where).gain for rival in rivals}
-            best = max(gains, key=gains.get)
-            cells = [_interval(figures(scenarios, contestant, where)) for contestant in shown]
-            rows.append([f"{name} ({count})", *cells, f"{gains[best]:+.2f}, {best}"])
-    return _markdown(["setting (scenarios)", *shown, "best other rule"], rows)
+            gained = {rival: figures(scenarios, rival, where).gain for rival in rivals}
+            best = max(gained, key=gained.get)
+            cells = [with_interval(figures(scenarios, contestant, where)) for contestant in shown]
+            rows.append([f"{name} ({count})", *cells, f"{gained[best]:+.2f}, {best}"])
+    return markdown(["setting (scenarios)", *shown, "best other rule"], rows)
 
 
-def _gains(scenarios: Sequence[Scenario], contestants: Sequence[str], columns: dict[str, Where]) -> str:
+def gains(
+    scenarios: Sequence[Scenario],
+    contestants: Sequence[str],
+    columns: dict[str, Where],
+    cell: Callable[[Figures | None], str],
+) -> str:
     rows = [
-        [name, *(_gain(figures(scenarios, name, where)) for where in columns.values())]
-        for name in contestants
+        [name, *(cell(figures(scenarios, name, where)) for where in columns.values())] for name in contestants
     ]
     titles = [f"{name} ({sum(map(where, scenarios))})" for name, where in columns.items()]
-    return _markdown(["", *titles], rows)
+    return markdown(["", *titles], rows)
 
 
 def _by_count(scenarios: Sequence[Scenario]) -> str:
@@ -111,17 +130,17 @@ def _by_count(scenarios: Sequence[Scenario]) -> str:
                 _gain(figures(scenarios, at_count(name, n), where)) if n in shown else "" for n in counts
             ]
             rows.append([f"{name}: {title} ({sum(map(where, scenarios))})", *cells])
-    return _markdown(["examples", *map(str, counts)], rows)
+    return markdown(["examples", *map(str, counts)], rows)
 
 
 def _gain(found: Figures | None) -> str:
     return f"{found.gain:+.2f}" if found else ""
 
 
-def _interval(found: Figures | None) -> str:
+def with_interval(found: Figures | None) -> str:
     return f"{_gain(found)} ({found.low:+.2f} to {found.high:+.2f})" if found else ""
 
 
-def _markdown(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+def markdown(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     rule = ["---", *["--:"] * (len(header) - 1)]
     return "\n".join(f"| {' | '.join(cells)} |" for cells in (header, rule, *rows))

@@ -107,10 +107,12 @@ def averages(workspace: Workspace) -> Results:
 
 
 def draws(workspace: Workspace, target: Target, count: int, total: int) -> list[nc.Trajectories]:
-    pool, generator = workspace.trajectories[target.name], _generator(workspace, target)
-    return [
-        pool.subset(generator.choice(pool.target_domain.groups, count, replace=False)) for _ in range(total)
-    ]
+    return list(map(workspace.trajectories[target.name].subset, drawn_rows(workspace, target, count, total)))
+
+
+def drawn_rows(workspace: Workspace, target: Target, count: int, total: int) -> list[np.ndarray]:
+    size, generator = workspace.trajectories[target.name].target_domain.groups, _generator(workspace, target)
+    return [generator.choice(size, count, replace=False) for _ in range(total)]
 
 
 def unlabelled(run: nc.Trajectories) -> nc.Trajectories:

@@ -1,8 +1,10 @@
 """One run's folder in the cache. Each step is done once and kept, so the benchmark resumes."""
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cache, cached_property
+from hashlib import sha256
 from pathlib import Path
+from typing import Any
 
 from safetensors.torch import load_file
 
@@ -13,6 +15,14 @@ from ..resuming import Resumable
 from .families import FewShot, Supervised
 from .plan import Run
 from .splits import Part
+
+
+@cache
+def digest(*folders: str) -> str:
+    """Of these folders of the library. Trainings and measurements outlive a change there; picks must not."""
+    files = sorted(file for folder in folders for file in (Path(nc.__file__).parent / folder).rglob("*.py"))
+    files.append(Path(__file__).with_name("trials.py"))
+    return sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:8]
 
 
 class Workspace(Resumable):
@@ -57,6 +67,10 @@ class Workspace(Resumable):
             size,
             precision,
         )
+
+    def picked(self, name: str, compute: Callable[[], Any]) -> Any:
+        """As `kept`, until the rules change."""
+        return self.kept(f"{name}-{digest('_rules', '_tasks', '_shift')}", compute)
 
     def load(self, path: Path) -> None:
         self.family.model.load_state_dict(load_file(path))

@@ -11,9 +11,12 @@ import pytest
 from fsspec.implementations.local import LocalFileSystem
 from PIL import Image
 
-from benchmarks.checkpoints import plan, trials, workspace
+import neural_coherence as nc
+from benchmarks.checkpoints import paper, plan, stopping, trials, workspace
 from benchmarks.checkpoints.__main__ import publish
+from benchmarks.checkpoints.diagnosed import diagnosed_draws
 from benchmarks.checkpoints.examining import examine
+from benchmarks.checkpoints.splits import Splits
 from benchmarks.checkpoints.summary import Scenario, figures
 from benchmarks.data import Catalog
 
@@ -61,13 +64,68 @@ def test_the_papers_setting_runs_on_a_stand_in_and_resumes(tmp_path, monkeypatch
     assert page.endswith("<!-- end -->\nAfter\n")
 
 
-def test_no_source_dataset_is_in_both_splits():
-    runs = plan.standard()
+@pytest.fixture(scope="module")
+def small_long_run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("long")
+    write_dataset(folder / "colours.parquet", 0)
+    targets = (plan.Target("no-shift", "colours"), plan.Target("corruption", "colours", "tint"))
+    sizes = plan.Sizes(test=30, validation=64, pool=20, train=80)
+    run = replace(plan.long()[0], source="colours", steps=12, checkpoints=6, targets=targets, sizes=sizes)
+    return workspace.Workspace(run, Catalog(folder), folder / "cache")
+
+
+def test_a_replayed_draw_is_what_a_user_would_measure(small_long_run):
+    space = small_long_run
+    drawn, shifts = diagnosed_draws(space, 1, [space.trajectories.source_best]), []
+    for target in space.run.targets:
+        (rows,), (replayed,) = trials.drawn_rows(space, target, trials.SHOWN, 1), drawn[target.name]
+        examples = {"source": space.family.source(), "target": space.family.pool(target).inputs[rows]}
+        run = nc.measure(
+            space.family.model,
+            space.checkpoints,
+            **examples,
+            source_score=space.truth["accuracy"],
+            precision="float32",
+        )
+        assert replayed.diagnosis.evidence == pytest.approx(run.diagnosis.evidence, abs=1e-3)
+        assert nc.select_checkpoint(replayed).scores == pytest.approx(
+            nc.select_checkpoint(run).scores, abs=1e-4
+        )
+        shifts.append(replayed.diagnosis.shifted)
+    assert shifts == [False, True]
+
+
+def test_a_patience_that_never_runs_out_saves_and_loses_nothing(small_long_run):
+    assert stopping.trade(small_long_run, 3, "auto", patience=3) == pytest.approx([0, 0])
+    assert stopping.stop([0, 1, 1, 0, 1, 5], patience=3) == 4
+
+
+def test_a_single_lucky_checkpoint_is_no_peak():
+    accuracies = np.interp(np.arange(1, 101), [1, 30, 59, 100], [21, 50, 21, 21])
+    accuracies[80] = 60
+    peak, fall = paper.peak_and_fall(accuracies)
+    assert (peak, fall) == pytest.approx((30, 26.5), abs=0.5)
+
+
+def test_a_flaw_stays_in_the_source(small_long_run):
+    clean = small_long_run.family.splits
+    noisy, marked = (
+        Splits(clean.catalog, replace(clean.run, flaw=one)) for one in ("noisy labels", "watermark")
+    )
+    unshifted, shifted = clean.run.targets
+    assert 0.1 < (noisy.train().labels != clean.train().labels).float().mean() <= 0.3
+    assert noisy.validation.labels.equal(clean.validation.labels)
+    assert marked.test(shifted).inputs.equal(clean.test(shifted).inputs)
+    assert not marked.test(unshifted).inputs.equal(clean.test(unshifted).inputs)
+
+
+@pytest.mark.parametrize(("runs", "count"), [(plan.standard(), 70), (plan.long(), 13), (plan.few_shot(), 24)])
+def test_no_source_dataset_is_in_both_splits(runs, count):
     development, test = (
         {run.source for run in runs if run.split == split} for split in ("development", "test")
     )
     assert not development & test
-    assert len({run.name for run in runs}) == len(runs) >= 60
+    assert len({run.name for run in runs}) == len(runs) == count
 
 
 def test_the_interval_resamples_runs_and_not_scenarios():
