@@ -24,8 +24,8 @@ NETWORKS = {
     },
 }
 SETTINGS = {
-    "development": {"pacs_art": (CONVNEXT,), "mnist_m": ("resnet",), "amazon_books": (MINILM_3,)},
-    "test": {"stl10": (VIT,), "usps": ("convnext",), "tweets": (MINILM_3,)},
+    "development": {"pacs_art": CONVNEXT, "mnist_m": "resnet"},
+    "test": {"stl10": MOBILENET, "usps": "convnext", "flowers5": "resnet", "amazon_books": MINILM_3},
 }
 RATES = (0.3, 1, 3)  # times the network's usual one
 
@@ -53,8 +53,8 @@ def _networks(split: str, source: str, seeds: Iterator[int]) -> tuple[Run, ...]:
 
 
 def _settings(split: str, source: str, seeds: Iterator[int]) -> tuple[Run, ...]:
-    grid = itertools.product(SETTINGS[split][source], RATES, ("cosine", "flat"))
-    return tuple(_run(split, source, network, schedule, next(seeds), rate) for network, rate, schedule in grid)
+    network, grid = SETTINGS[split][source], itertools.product(RATES, ("cosine", "flat"))
+    return tuple(_run(split, source, network, schedule, next(seeds), rate) for rate, schedule in grid)
 
 
 def _run(split: str, source: str, network: str, schedule: str, seed: int, scale: float = 1) -> Run:
