@@ -36,7 +36,9 @@ TARGETS = {
 SIZE, POOL, PROBED = 128, 120, 400
 
 
-def features_of(backbone: str, targets: tuple[str, ...], catalog: Catalog, folder: Path) -> dict[str, np.ndarray]:
+def features_of(
+    backbone: str, targets: tuple[str, ...], catalog: Catalog, folder: Path
+) -> dict[str, np.ndarray]:
     """By target: its pool's features and labels, and a linear probe's accuracy. ImageNet's is under `source`."""
     path = folder / f"backbone-{backbone}.safetensors"
     if not path.exists():

@@ -17,6 +17,8 @@ def draws(name: str, labels: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
             for _ in range(count // 2 if share else count):
                 rows, wanted = generator.permutation(len(labels)), round(share * n)
                 same = labels[rows] == labels[rows[0]]
-                chosen = np.concatenate([rows[same][:wanted], rows[~same][: n - wanted]]) if share else rows[:n]
+                chosen = (
+                    np.concatenate([rows[same][:wanted], rows[~same][: n - wanted]]) if share else rows[:n]
+                )
                 if len(chosen) == n:
                     yield mix, generator.permutation(chosen)

@@ -4,8 +4,8 @@ import pytest
 from runs.opening import open_run
 from runs.small_runs import save_networks, scores
 
-from neural_coherence._checkpoints.metric_names import direction, is_accuracy
 from neural_coherence._errors import CoherenceError
+from neural_coherence._results.metric_names import direction, is_accuracy
 from neural_coherence._results.notes import Kind
 
 NAMES = ["net_1000.pt", "net_2000.pt", "net_3000.pt"]

@@ -7,7 +7,6 @@ folders, ranks      the files of one that is a folder, or is split by rank
 contents            what else was found, for a refusal
 trainers/           what differs by trainer: its log and how it names the architecture
 scores              which logged number is the source score, and of which weights
-metric_names        what a name says of its metric
 score_tables        scores in CSV files; `numbering` says which checkpoint a row is about
 events              TensorBoard's files; `event_scores` finds them, and places their rows
 exported_tables     the CSV files that TensorBoard and W&B export

@@ -10,10 +10,10 @@ from pathlib import Path
 from neural_coherence._checkpoints.contents import found_in
 from neural_coherence._checkpoints.discovery import Series
 from neural_coherence._checkpoints.events import EVENTS, SeveralLogsError, read_events
-from neural_coherence._checkpoints.metric_names import is_validation, may_be_validation
 from neural_coherence._checkpoints.numbering import places_in_any_unit
 from neural_coherence._checkpoints.scores import History, Log, default_metric
 from neural_coherence._errors import CoherenceError, MissingExtraError
+from neural_coherence._results.metric_names import is_validation, may_be_validation
 
 _LOG_FOLDER = re.compile(r".*(log|board|summar|event).*|runs?|tb([-_].*)?|train|val|valid|validation|eval")
 

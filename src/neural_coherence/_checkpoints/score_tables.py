@@ -10,12 +10,12 @@ from typing import Any
 
 from neural_coherence._checkpoints.discovery import Series
 from neural_coherence._checkpoints.exported_tables import ANY_STEP, CALL_STEP, Rows, plain_table
-from neural_coherence._checkpoints.metric_names import may_be_validation, parts_of
 from neural_coherence._checkpoints.numbering import Unit, places_among, places_in_any_unit
 from neural_coherence._checkpoints.scores import Log, default_metric, find_metric
 from neural_coherence._checkpoints.steps import EPOCH_WORDS, STEP_WORDS
 from neural_coherence._csv_tables import read_table
 from neural_coherence._errors import CoherenceError
+from neural_coherence._results.metric_names import may_be_validation, parts_of
 
 _FILE_WORDS = ("path", "checkpoint", "ckpt", "file", "filename", "name", "revision")
 _KEY_WORDS = (*_FILE_WORDS, *STEP_WORDS, *EPOCH_WORDS, ANY_STEP, CALL_STEP)

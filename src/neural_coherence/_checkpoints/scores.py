@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from neural_coherence._checkpoints import metric_names as names
 from neural_coherence._errors import CoherenceError
+from neural_coherence._results import metric_names as names
 from neural_coherence._results.notes import Kind, Note
 from neural_coherence._settings import RunSettings, WeightsChoice
 

@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 from torch import nn
 
-from neural_coherence._checkpoints.metric_names import words_of
 from neural_coherence._errors import CoherenceError
 from neural_coherence._examples import Examples
 from neural_coherence._examples.model_hints import comes_from, transformers_config
+from neural_coherence._results.metric_names import words_of
 from neural_coherence._tasks import TASKS
 
 ARCHITECTURES = {

@@ -8,7 +8,6 @@ from itertools import islice
 
 import numpy as np
 
-from neural_coherence._checkpoints.metric_names import is_accuracy
 from neural_coherence._checkpoints.records import Checkpoint, Fetched
 from neural_coherence._checkpoints.run import SavedRun
 from neural_coherence._errors import CheckpointError
@@ -16,6 +15,7 @@ from neural_coherence._models.weights import load_weights, weights_digest
 from neural_coherence._probe.measurement import Measurement
 from neural_coherence._probe.setup_check import SetupError, check_setup
 from neural_coherence._results.entries import Arrays
+from neural_coherence._results.metric_names import is_accuracy
 from neural_coherence._results.trajectories import WEIGHTS
 from neural_coherence._sweep.staging import CudaStaging, Staging
 

@@ -10,7 +10,6 @@ from typing import Any, Literal, SupportsFloat
 
 from torch import nn
 
-from neural_coherence._checkpoints.metric_names import is_accuracy
 from neural_coherence._errors import CheckpointError, CoherenceError
 from neural_coherence._examples.sets import named_targets
 from neural_coherence._models.by_name import BuiltModel
@@ -19,6 +18,7 @@ from neural_coherence._probe.measurement import Measurement, too_few_to_compare
 from neural_coherence._probe.setup_check import check_setup
 from neural_coherence._results.diagnosis import as_arrays
 from neural_coherence._results.entries import Arrays, Entry, Header
+from neural_coherence._results.metric_names import is_accuracy
 from neural_coherence._results.stamps import digest
 from neural_coherence._results.trajectories import Trajectories
 from neural_coherence._rules.checkpoints import RULES

@@ -5,9 +5,9 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from neural_coherence._checkpoints.metric_names import is_loss
 from neural_coherence._checkpoints.trainers.hugging_face import monitored_direction
 from neural_coherence._errors import CoherenceError, require
+from neural_coherence._results.metric_names import is_loss
 from neural_coherence._training.folder import relocate
 from neural_coherence.integrations._callback import FOLDER, RecorderCallback
 

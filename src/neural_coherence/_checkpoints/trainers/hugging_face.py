@@ -7,13 +7,13 @@ from typing import Any
 from neural_coherence._checkpoints.checkpoint_file import logged_by_step, plain_values
 from neural_coherence._checkpoints.files import open_weight_file
 from neural_coherence._checkpoints.folders import STATE, trainer_folder
-from neural_coherence._checkpoints.metric_names import stated_direction
 from neural_coherence._checkpoints.scores import Log, history_of, unreadable
 from neural_coherence._checkpoints.trainers.base import Trainer
 from neural_coherence._errors import CheckpointError
 from neural_coherence._files import read_json
 from neural_coherence._models.by_name import BuiltModel, Shapes, from_timm_config
 from neural_coherence._models.from_config import from_adapter, from_config
+from neural_coherence._results.metric_names import stated_direction
 
 _SIGNS = (STATE, "config.json", "adapter_config.json")
 

@@ -11,10 +11,10 @@ from typing import Any
 from neural_coherence._checkpoints.checkpoint_file import CheckpointFile
 from neural_coherence._checkpoints.event_scores import if_readable
 from neural_coherence._checkpoints.events import EVENTS, read_events
-from neural_coherence._checkpoints.metric_names import may_be_validation
 from neural_coherence._checkpoints.score_tables import logged_rows
 from neural_coherence._checkpoints.scores import History, Log, is_same
 from neural_coherence._checkpoints.trainers.base import Trainer, section
+from neural_coherence._results.metric_names import may_be_validation
 
 _TABLE = "metrics.csv"
 # A saver that counts steps or time writes before the validation, so its score is an earlier one's.
