@@ -137,5 +137,10 @@ def _names(files: Any, path: str, pattern: Sequence[str]) -> list[str]:
 @cache
 def _scratch() -> str:
     folder, maker = tempfile.mkdtemp(prefix="ncoh-"), os.getpid()
-    atexit.register(lambda: os.getpid() == maker and shutil.rmtree(folder, ignore_errors=True))
+
+    @atexit.register
+    def clear() -> None:
+        if os.getpid() == maker:  # not in a fork
+            shutil.rmtree(folder, ignore_errors=True)
+
     return folder

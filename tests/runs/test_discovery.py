@@ -22,6 +22,7 @@ from neural_coherence._results.notes import Kind
         (["step_500.pt", "step_2.5k.pt", "step_10k.pt"], [500, 2500, 10_000]),
         (["epoch3.pt", "best_epoch4.pt"], [3, 4]),
         (["checkpoint_000001/checkpoint.pt", "checkpoint_000002/checkpoint.pt"], [1, 2]),
+        (["iter_009/mp_rank_00/model.pt", "iter_010/mp_rank_00/model.pt"], [9, 10]),
         (["9/model.pt", "10/model.pt"], [9, 10]),
         (["epoch=1-val/acc=0.50.ckpt", "epoch=2-val/acc=0.25.ckpt"], [1, 2]),
         (["482913/net_1.pt", "482913/net_2.pt"], [1, 2]),

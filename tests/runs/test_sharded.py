@@ -187,7 +187,10 @@ def test_deepspeeds_whole_weights(tmp_path, layout):
 @pytest.mark.parametrize(
     ("names", "advice"),
     [
-        (["zero_pp_rank_0_mp_rank_00", "zero_pp_rank_1_mp_rank_00"], "zero_to_fp32.py .* --tag global_step5"),
+        (
+            ["zero_pp_rank_0_mp_rank_00", "zero_pp_rank_1_mp_rank_00"],
+            "zero_to_fp32.py .*global_step5 --tag global_step5",
+        ),
         (["mp_rank_00", "mp_rank_01"], "by tensor"),
         (["mp_rank_00", "layer_0_expert_0_mp_rank_00"], "expert"),
     ],

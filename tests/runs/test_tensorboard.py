@@ -104,16 +104,20 @@ def test_a_resumed_runs_rows_win_and_a_torn_end_is_dropped(tmp_path, second):
 
 
 def test_of_two_runs_logs_only_a_named_one_is_used(tmp_path):
-    write(numbered(tmp_path) / "runs/other", range(4), [0, 0, 0, 0])
-    write(tmp_path / "runs/own", range(4))
+    write(numbered(tmp_path) / "runs/own", range(4))
+    assert open_run(tmp_path / "epoch_0.pt").lacks_scores
+    write(tmp_path / "runs/other", range(1, 5), [0, 0, 0, 0])
     assert open_run(tmp_path).lacks_scores
     assert scores(open_run(tmp_path, scores=tmp_path / "runs/own")) == ACCURACIES
     with pytest.raises(CoherenceError, match="two runs"):
         open_run(tmp_path, scores=tmp_path / "runs")
 
 
-def test_steps_that_cannot_be_placed_give_no_score(tmp_path):
-    write(numbered(tmp_path, numbers=[5, 10, 15, 20]), range(20), range(20))
+@pytest.mark.parametrize(
+    ("epochs", "at"), [([5, 10, 15, 20], range(20)), (range(4), range(40)), (range(4), range(0, 600, 100))]
+)
+def test_steps_that_cannot_be_placed_give_no_score(tmp_path, epochs, at):
+    write(numbered(tmp_path, numbers=epochs), at, at)
     assert (run := open_run(tmp_path)).lacks_scores
     assert "Accuracy/val" in run.notes[0]
     with pytest.raises(CoherenceError, match="which checkpoint"):

@@ -18,11 +18,17 @@ from neural_coherence._results.metric_names import is_validation, may_be_validat
 _LOG_FOLDER = re.compile(r".*(log|board|summar|event).*|runs?|tb([-_].*)?|train|val|valid|validation|eval")
 
 
-def events_near(folders: Sequence[Path]) -> list[Path]:
-    """In the first of `folders` that has any. Above the checkpoints' own, a subfolder may be another run."""
+def events_near(folders: Sequence[Path], series: Series) -> list[Path]:
+    """In the first of `folders` that has any. Only in the run's own is a subfolder of any name a log's."""
+    if len(series.files) < 2:  # one file may lie anywhere, and any log has a row for it
+        return []
     for folder in folders:
         inside = (one for one in folder.glob("*") if one.is_dir() and one.name != "wandb")
-        logs = [one for one in inside if folder == folders[0] or _LOG_FOLDER.fullmatch(one.name.lower())]
+        logs = [
+            one
+            for one in inside
+            if (series.root and folder == folders[0]) or _LOG_FOLDER.fullmatch(one.name.lower())
+        ]
         if found := [*folder.glob(EVENTS), *(file for one in logs for file in events_in(one))]:
             return sorted(file for file in found if file.is_file())
     return []

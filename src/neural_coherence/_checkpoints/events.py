@@ -65,7 +65,9 @@ def _continued(logs: Sequence[Sequence[_File]]) -> Iterator[Row]:
             kept[file.path.parent] += file.rows
             seen = max(seen, *steps)
     for (before, earlier), (after, later) in pairwise(kept.items()):
-        if later[0][0] <= earlier[0][0]:
+        first, *rest = dict.fromkeys(step for step, _ in later)
+        is_fresh = first <= earlier[0][0] or (rest and 2 * first <= rest[0])  # one interval from the start
+        if is_fresh and first <= earlier[-1][0]:
             raise SeveralLogsError(f"{before} and {after} hold the TensorBoard logs of two runs.")
     return (row for rows in kept.values() for row in rows)
 

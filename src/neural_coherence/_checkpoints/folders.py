@@ -31,7 +31,7 @@ _LEFT_BEHIND = re.compile(
     r"(.*_)?(optim|optimizer|scheduler|scaler|sampler|rng|random|custom_checkpoint|training_args)"
     r"(_states?)?([-_]\d.*)?\.(pt|pth|bin|pkl|safetensors)|optimizer_\d+"
     r"|(dl_state_dict|pytorch_model_fsdp|events\.out\.).*"
-    r"|trainer_state\.json|(checkpoint-|global_step)\d+|latest|zero_to_fp32\.py|runs|wandb"
+    r"|trainer_state\.json|(checkpoint-|global_step)\d+|latest|zero_to_\w+\.py|runs|wandb"
     rf"|optim|optimizer|{RANK_FILES.pattern}"
     # One checkpoint's weights for another runtime, and measurements of the user's examples.
     r"|onnx|openvino|.*\.(h5|msgpack|ot|onnx|onnx_data|gguf|tflite|ncoh)(\.index\.json)?"
@@ -46,7 +46,7 @@ def weight_paths(path: Path) -> list[Path]:
         return [path]
     first = next((path / name for name in FOLDER_WEIGHTS if (path / name).exists()), None)
     if first is None:
-        return [whole_weights(_split_model(path))]
+        return [whole_weights(_split_model(path), path)]
     if first.suffix != ".json":
         return [first]
     shards = read_json(first).get("weight_map")

@@ -58,13 +58,16 @@ def places_in_any_unit(
     numbers: Collection[int], series: Series, from_zero: bool, source: str
 ) -> dict[str, int]:
     """For a log that calls whatever it counts a step: in the unit in which most checkpoints have a row."""
-    rows, found, refusals = set(numbers), [], []
+    if not (rows := set(numbers)):
+        return {}
+    found, refusals = [], []
     for unit in (None, *get_args(Unit)):
         try:
             found.append(places_among(rows, unit, series, from_zero, source))
         except CoherenceError as error:
             refusals.append(error)
-    best = max(found, key=lambda places: len(rows & {*places.values()}), default={})
+    fitting = (places for places in found if _is_in_unit(rows, {*places.values()}))
+    best = max(fitting, key=lambda places: len(rows & {*places.values()}), default={})
     # A row at the last batch of every epoch, and a checkpoint for each.
     ends, first = sorted(rows), series.steps[0]
     gaps = {after - before for before, after in pairwise(ends)}
@@ -74,6 +77,13 @@ def places_in_any_unit(
     if refusals and 2 * len(rows & {*best.values()}) <= len(best):
         raise refusals[0]
     return best
+
+
+def _is_in_unit(rows: set[int], files: set[int]) -> bool:
+    """A count of batches passes through every epoch's number, and goes on far beyond."""
+    first = min(rows)
+    is_sparse = gcd(*(row - first for row in rows)) != 1 and 2 * len(rows & files) > len(files)
+    return bool(files) and (is_sparse or max(rows) <= 2 * max(files) + 1)
 
 
 def _epoch_shift(rows: set[int], files: set[int], from_zero: bool) -> int | None:

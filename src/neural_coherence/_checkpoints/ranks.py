@@ -1,6 +1,7 @@
 """Checkpoints that each rank wrote a part of: those that can be read, and what to do about the others."""
 
 import re
+import shlex
 from pathlib import Path
 
 from neural_coherence._checkpoints.files import METADATA
@@ -14,7 +15,7 @@ RANK_FILES = re.compile(
 )
 _NOT_READ = {
     r"zero_pp_rank.*model_states\.pt": "DeepSpeed's ZeRO-3 has split its weights; consolidate them with "
-    "python {parent}/zero_to_fp32.py {parent} OUT --tag {name}",
+    "python {parent}/zero_to_fp32.py {parent} {out} --tag {name}",
     r"(mp_rank_(?!00_)|layer_).*model_states\.pt": "DeepSpeed has split it by tensor, pipeline stage or "
     "expert; consolidate it with the training code's own converter",
     r"(pytorch_model_fsdp|model_world_size).*_rank.*": "FSDP has saved one file a rank; consolidate them "
@@ -37,12 +38,15 @@ def split_folders(folder: Path) -> list[Path]:
     return sorted(one for one in folder.glob("*") if not one.name.startswith("optim") and is_split(one))
 
 
-def whole_weights(folder: Path) -> Path:
-    """The file from which all weights in one of `split_folders` can be read."""
+def whole_weights(folder: Path, checkpoint: Path) -> Path:
+    """The file from which all weights in one of the checkpoint's `split_folders` can be read."""
     names = [file.name for file in folder.iterdir()]
     for pattern, reason in _NOT_READ.items():
         if any(re.fullmatch(pattern, name) for name in names):
-            raise CheckpointError(reason.format(parent=folder.parent, name=folder.name))
+            places = {"parent": folder.parent, "name": folder.name, "out": checkpoint}
+            raise CheckpointError(
+                reason.format(**{key: shlex.quote(str(one)) for key, one in places.items()})
+            )
     if main := next((name for name in (METADATA, DEEPSPEED) if name in names), None):
         return folder / main
     raise CheckpointError(

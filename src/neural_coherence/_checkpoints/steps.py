@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import islice
 from pathlib import Path
 
 from neural_coherence._checkpoints.checkpoint_file import CheckpointFile
@@ -16,6 +17,7 @@ STEP_FOLDER = re.compile(
     r"\d{1,7}|(.*[-_])?(checkpoint|ckpt|epoch|step|iter|iteration)[-_=]?\d+.*|.*=[\d.]+-[a-z_]+"
 )
 
+_PLAIN_STEP = re.compile(r"(checkpoint|ckpt|epoch|(global_)?step|iter|iteration)[-_=]?\d+")
 RANK = re.compile(r"rank[-_]?\d+")
 _NUMBER = re.compile(r"\d+\.\d+|\d+")
 _COPY_SUFFIX = re.compile(r"-v\d+(?=\.\w+$)")  # Lightning's mark for a name that was taken
@@ -53,8 +55,10 @@ def homes_of(files: Sequence[CheckpointFile]) -> list[Path]:
 
 def is_step_folder(folder: Path) -> bool:
     """Tells one checkpoint's folder from a run that is named like a step: a job's number, `lr1_epoch30`."""
-    if not STEP_FOLDER.fullmatch(folder.name.lower()) or (folder / ".hydra").exists():
-        return False
+    return bool(STEP_FOLDER.fullmatch(folder.name.lower())) and not _is_run(folder)
+
+
+def _is_run(folder: Path) -> bool:
     numbered = (
         entry
         for entry in folder.glob("*[0-9]*")
@@ -62,7 +66,7 @@ def is_step_folder(folder: Path) -> bool:
         and _NUMBER.search(RANK.sub("", entry.name))
         and (entry.name.endswith(SUFFIXES) or STEP_FOLDER.fullmatch(entry.name))
     )
-    return next(numbered, None) is None or next(numbered, None) is None
+    return len(list(islice(numbered, 2))) == 2 or (folder / ".hydra").exists()
 
 
 def epoch_of(file: CheckpointFile) -> int | None:
@@ -84,6 +88,8 @@ def labelled_number(name: str, words: Sequence[str]) -> int | None:
 
 
 def _home(folder: Path) -> Path:
+    if _PLAIN_STEP.fullmatch(folder.parent.name) and not _is_run(folder) and not _is_run(folder.parent):
+        folder = folder.parent  # as in iter_100/mp_rank_00/model.pt
     while is_step_folder(folder):
         folder = folder.parent
     return folder

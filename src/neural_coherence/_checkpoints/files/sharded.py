@@ -6,6 +6,7 @@ ranks' files, and each chunk is what `torch.save` makes of it.
 
 import io
 import math
+import shlex
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
@@ -76,7 +77,6 @@ class ShardedFile(WeightFile):
                     copy.seek(chunk.start)
                     piece = WeightFile(content := io.BytesIO(copy.read(chunk.length)))
                     piece.overwrite(content, [(piece.tree, tensor.reshape(stored.shape)[chunk.region])])
-                    # zipfile's directory is shorter than torch's, and a comment makes up for that.
                     copy.seek(chunk.start)
                     copy.write(_padded(content.getvalue(), chunk.length))
 
@@ -84,9 +84,10 @@ class ShardedFile(WeightFile):
         places = {}
         for index, place in metadata["storage_data"].items():
             if place.get("transform_descriptors"):
+                folder = shlex.quote(str(self._path.parent))
                 raise CheckpointError(
                     "its shards are compressed or encrypted; consolidate them with python -m "
-                    f"torch.distributed.checkpoint.format_utils dcp_to_torch {self._path.parent} OUT.pt"
+                    f"torch.distributed.checkpoint.format_utils dcp_to_torch {folder} OUT.pt"
                 )
             places[index["fqn"], index.get("offset")] = (
                 place["relative_path"],
@@ -139,7 +140,7 @@ def open_sharded(metadata: Path) -> Iterator[WeightFile]:
 
 
 def _padded(archive: bytes, length: int) -> bytes:
-    """An archive ends in the length of its comment."""
+    """zipfile's directory is shorter than torch's. A comment at the archive's end makes up for it."""
     if (spare := length - len(archive)) < 0:
         raise CheckpointError("a shard has no room for its new weights")
     return archive[:-2] + spare.to_bytes(2, "little") + bytes(spare)

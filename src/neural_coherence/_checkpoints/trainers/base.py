@@ -50,7 +50,7 @@ class Trainer:
 
     def read_log(self) -> Log:
         log = self.stored_scores()
-        if files := events_near(self.folders):
+        if files := events_near(self.folders, self.series):
             with if_readable(log):
                 fill_from_events(log, files, self.series, self.from_zero)
         return log

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from neural_coherence._checkpoints.checkpoint_file import CheckpointFile
-from neural_coherence._checkpoints.event_scores import if_readable
+from neural_coherence._checkpoints.event_scores import events_near, if_readable
 from neural_coherence._checkpoints.events import EVENTS, read_events
 from neural_coherence._checkpoints.score_tables import logged_rows
 from neural_coherence._checkpoints.scores import History, Log, is_same
@@ -69,7 +69,7 @@ class Lightning(Trainer):
             sorted({path for folder in self.folders for path in folder.glob(f"*/version_*/{name}")})
             for name in (_TABLE, EVENTS)
         )
-        return tuple(tables if len(tables) == 1 else events)
+        return tuple(tables if len(tables) == 1 else events or events_near(self.folders, self.series))
 
 
 class _Metrics:
