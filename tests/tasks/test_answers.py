@@ -97,3 +97,13 @@ def test_the_checkpoint_that_leaves_the_others_agrees_least(task):
     agreement = TASKS[task].agreement(outputs, TASKS[task].consensus(outputs, np.zeros(5), None))
     assert agreement.shape == (5, 20) and 0 <= agreement.min() < agreement.max() <= 1 + 1e-6
     assert agreement.mean(1).argmin() == 2
+
+
+def test_labels_in_other_units_are_refused_where_they_would_give_the_score(tmp_path):
+    model, folder = run_of("binary", tmp_path)
+    values = model(X).detach()
+    assert nc.measure(model, folder, source=(X, values), target=X[:5]).source_score.max() > 0.5
+    for other in (values + 50, 100 * values):
+        with pytest.raises(nc.CoherenceError, match="other units"):
+            nc.measure(model, folder, source=(X, other), target=X[:5])
+    assert len(nc.measure(model, folder, source=(X, other), target=X[:5], source_score=range(6))) == 6

@@ -118,10 +118,7 @@ def test_values_and_lists_of_labels_from_files(tmp_path):
     chosen = [[0], [1, 2], [], [0, 2], [1]]
     hot = [[int(index in one) for index in range(3)] for one in chosen]
     for form in (hot, chosen, [[TAGS[index] for index in one] for one in chosen]):
-        lines = [
-            f'{text},"{json.dumps(one).replace(chr(34), 2 * chr(34))}"'
-            for text, one in zip(TEXTS, form, strict=True)
-        ]
+        lines = [f'{text},"{one}"' for text, one in zip(TEXTS, form, strict=True)]
         (tmp_path / "a.csv").write_text("\n".join(["text,labels", *lines]))
         assert score(model, tmp_path / "a.csv", preprocess=own) == (
             "F1",
@@ -130,4 +127,7 @@ def test_values_and_lists_of_labels_from_files(tmp_path):
     model, values = bert("ForSequenceClassification", num_labels=1), [0.5, -1, 2, 3.25, 0]
     (tmp_path / "a.csv").write_text("text,label\n" + "\n".join(map("{},{}".format, TEXTS, values)))
     expected = metrics.r2_score(values, model(**own(TEXTS, padding=True, return_tensors="pt")).logits)
+    assert score(model, tmp_path / "a.csv", preprocess=own) == ("R squared", expected)
+    lines = (f"{text};{value}".replace(".", ",") for text, value in zip(TEXTS, values, strict=True))
+    (tmp_path / "a.csv").write_text("text;label\n" + "\n".join(lines))
     assert score(model, tmp_path / "a.csv", preprocess=own) == ("R squared", expected)

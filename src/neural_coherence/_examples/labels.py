@@ -34,6 +34,7 @@ def output_indices(
 def class_names(model: nn.Module, indices: Mapping[Label, int]) -> dict[int, str]:
     """Each output's name, where one is known. The model's own may repeat, and then number no labels."""
     own = getattr(getattr(model, "config", None), "id2label", None) or dict(enumerate(_timm_names(model)))
+    own = own if len(own) > 1 else {}  # a lone logit's name is not that of the first class
     named = [*own.items(), *((index, name) for name, index in indices.items() if isinstance(name, str))]
     return {int(index): str(name) for index, name in named if name not in (f"LABEL_{index}", str(index))}
 

@@ -21,7 +21,7 @@ from neural_coherence._probe.moments import Moments
 from neural_coherence._probe.probe import Probe
 from neural_coherence._probe.readout import Readout
 from neural_coherence._probe.reducer import Reducer
-from neural_coherence._probe.setup_check import CHECKED_COUNTS, Predictions
+from neural_coherence._probe.setup_check import CHECKED_COUNTS, Predictions, check_setup, check_units
 from neural_coherence._results.entries import Arrays, Header
 from neural_coherence._results.notes import Kind, Note
 from neural_coherence._results.stamps import digest
@@ -148,6 +148,21 @@ class Measurement:
             yield from filter(None, [self.predict(examples)])
             if examples.total <= count:
                 return
+
+    def check_setup(self, logged: float | None, where: str) -> None:
+        """Raise `SetupError` unless the weights that the model holds suit the labelled source examples."""
+        if self.task.has_classes:
+            check_setup(self.source_predictions(), logged, where)
+        elif (
+            labels := self.readout.labels(examples := self.sets.read_source(CHECKED_COUNTS[1]))
+        ) is not None:
+            check_units(self.readout.predict(examples, SOURCE), labels, where)
+
+    def needs_check(self, with_accuracy: bool) -> bool:
+        """A regressor's labels can mislead only where they give a score."""
+        if self.task.name != "regression" or self.readout.labels(self.source) is None:
+            return self.has_labelled_source
+        return with_accuracy or any(self.readout.labels(one) is not None for one in self.targets.values())
 
     @property
     def notes(self) -> tuple[Note, ...]:

@@ -88,7 +88,9 @@ class Readout:
         with self._probe.caller.evaluating():
             found = self._probe.run(examples, role, Answers(self, examples, role, np.arange(len(examples))))
         if not found:
-            raise CoherenceError("The model's outputs change their shape. Pass the source score.")
+            raise CoherenceError(
+                "The model's outputs are too large to score, or change their shape. Pass the source score."
+            )
         return found[Answers.name]
 
     def labels(self, examples: Examples) -> np.ndarray | None:
@@ -111,11 +113,7 @@ class Readout:
             return label_notes(examples, self.indices, role)
         if examples.labels is None and examples.annotations is None:
             return []
-        why = (
-            "each must be one integer or name"
-            if self.classes
-            else f"they do not fit the task {self.task.name}"
-        )
+        why = f"they do not fit the task {self.task.name}"
         return [Note(Kind.LABELS, f"The {role} labels are not used: {why}.")]
 
     def has_usual_shape(self, output: Tensor) -> bool:
@@ -175,9 +173,9 @@ class Outputs(Rows):
         some = self._examples.at((rows + self.rows.start).tolist())
         if self._readout.task.labels_itself and mask is not None:  # less the padding of the other rows
             output = output[:, : output.shape[1] - mask.shape[1] + max(some.lengths)]
-        self.batches.append(
-            self._reduced(self._readout.extract(output, mask, some, self._role, len(self.kept)))
-        )
+        outputs = self._reduced(self._readout.extract(output, mask, some, self._role, len(self.kept)))
+        if outputs[0].numel() <= KEPT_WIDTH:
+            self.batches.append(outputs)
 
     def result(self) -> Arrays:
         standardised = self._readout.task.standardised

@@ -13,6 +13,7 @@ CHECKED_COUNTS = (32, 128, 512)  # examples; most set-ups are cleared by the fir
 SLACK = 0.08  # the logged accuracy is of other examples, and may be the luckiest of many
 UNLIKELY = 1e-4
 ENOUGH = 100  # examples, below which a poor model cannot be told from chance
+FEWEST_FOR_UNITS = 16  # examples, below which a line may fit by chance
 ADVICE = "If that is as it should be, pass --no-check-setup (check_setup=False)."
 
 
@@ -92,3 +93,16 @@ def check_setup(samples: Iterable[Predictions], logged: float | None, where: str
     is_at_chance = not found.beats_chance() and found.accuracy < found.chance + 0.1 * (1 - found.chance)
     if logged is None and len(found.labels) >= ENOUGH and is_at_chance:
         raise SetupError(f"{result}, which is no better than chance. {causes} {ADVICE}")
+
+
+def check_units(predicted: np.ndarray, labels: np.ndarray, where: str) -> None:
+    """Raise `SetupError` if a regressor's outputs [example, value] follow the labels on another scale."""
+    ours, theirs = predicted - predicted.mean(0), labels - labels.mean(0)
+    spread, error = np.square(theirs).sum(), np.square(predicted - labels).sum()
+    explained = (np.square((ours * theirs).sum(0)) / np.maximum(np.square(ours).sum(0), 1e-30)).sum()
+    if len(labels) >= FEWEST_FOR_UNITS and explained > spread / 2 and error > 0.9 * spread:
+        raise SetupError(
+            f"{where} has an R squared of {1 - error / spread:.2g} on {len(labels)} source examples, "
+            f"but would have {explained / spread:.2g} with labels in other units. Scale them as "
+            f"training did. {ADVICE}"
+        )

@@ -58,11 +58,9 @@ def decide(shape: Clue, clues: Sequence[Clue]) -> tuple[str, str]:
     liked = [one.likely for one in (*used, shape) if one.likely in left]
     if found := next(iter(left)) if len(left) == 1 else next(iter(liked), None):
         return found, "from " + " and ".join(one.origin for one in used or [shape])
-    choices = _either(Clue("", tuple(left)), shape)
-    return (
-        "unknown",
-        f"it could be {choices}; say which with --task" if left else f"no task fits {shape.origin}",
-    )
+    if not left:
+        return "unknown", f"no task fits {shape.origin}"
+    return "unknown", f"it could be {_either(Clue('', tuple(left)), shape)}; say which with --task"
 
 
 def _either(clue: Clue, shape: Clue) -> str:
@@ -85,10 +83,9 @@ def from_files(model: nn.Module, places: Sequence[str], width: int) -> Iterator[
         tasks = tuple(task for pattern, task in ARCHITECTURES.items() if re.search(pattern, name))
         yield Clue(f"the architecture {name}", tasks)
     for one in configs:
-        # Around a model of another width, the config is not about the output that is returned.
-        if (kind := str(one.get("problem_type"))) in PROBLEM_TYPES and len(
-            one.get("id2label") or "01"
-        ) == width:
+        kind, labels = str(one.get("problem_type")), one.get("id2label") or range(2)
+        # Inside a model of another width, the config is not about the output that is returned.
+        if kind in PROBLEM_TYPES and len(labels) == width:
             yield Clue(f"the config's problem_type {kind}", PROBLEM_TYPES[kind])
             return
 

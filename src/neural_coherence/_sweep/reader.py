@@ -13,7 +13,7 @@ from neural_coherence._checkpoints.run import SavedRun
 from neural_coherence._errors import CheckpointError
 from neural_coherence._models.weights import load_weights, weights_digest
 from neural_coherence._probe.measurement import Measurement
-from neural_coherence._probe.setup_check import SetupError, check_setup
+from neural_coherence._probe.setup_check import SetupError
 from neural_coherence._results.entries import Arrays
 from neural_coherence._results.metric_names import is_accuracy
 from neural_coherence._results.trajectories import WEIGHTS
@@ -100,11 +100,11 @@ def check_saved_run(saved: SavedRun, measurement: Measurement) -> None:
     """On the best checkpoint. With no scores, on the last and, in case that has diverged, on the middle."""
     all_of, faults = saved.checkpoints, []
     to_check = [saved.source_best] if saved.source_best else [all_of[-1], all_of[len(all_of) // 2]]
-    for checkpoint in dict.fromkeys(to_check) if measurement.has_labelled_source else ():
+    for checkpoint in dict.fromkeys(to_check) if measurement.needs_check(saved.lacks_scores) else ():
         try:
             load_checkpoint(saved, checkpoint, measurement)
             logged = checkpoint.score if is_accuracy(saved.metric or "") else None
-            check_setup(measurement.source_predictions(), logged, checkpoint.path)
+            measurement.check_setup(logged, checkpoint.path)
             return
         except CheckpointError:  # the sweep names it
             continue

@@ -1,6 +1,8 @@
 """Files of text: .txt, JSON, JSON lines, CSV and TSV."""
 
 import json
+import re
+from ast import literal_eval
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -115,17 +117,28 @@ def _bare_name(value: str | list[Any]) -> str:
 
 def _typed(cells: list[Any]) -> Sequence[object]:
     """Class indices if the column is mostly numbers, so that a stray "n/a" does not make them names."""
-    lists = [
-        _json(cell) if isinstance(cell, str) and cell.lstrip().startswith("[") else cell for cell in cells
+    lists = [_as_list(cell) for cell in cells]
+    if lists.count(None) < len(lists):
+        return lists
+    texts = [
+        cell.strip() for cell in cells if isinstance(cell, str) and re.fullmatch(r"\s*-?\d+,\d+\s*", cell)
     ]
-    if any(isinstance(cell, list) for cell in lists):
-        return [cell if isinstance(cell, list) else None for cell in lists]
+    if any(text[-4:-3] != "," for text in texts):  # else the commas may as well mark thousands
+        cells = [cell.replace(",", ".") if isinstance(cell, str) else cell for cell in cells]
     numbers = [_number(cell) for cell in cells]
     if 2 * numbers.count(None) >= len(numbers):
         return [cell.strip() if isinstance(cell, str) else None for cell in cells]
     if not all(number is None or number.is_integer() for number in numbers):
         return numbers  # the targets of a regression
     return [None if number is None else int(number) for number in numbers]
+
+
+def _as_list(cell: Any) -> list[Any] | None:
+    """A table keeps one as JSON or, from pandas, as Python prints it."""
+    if isinstance(cell, str) and cell.lstrip().startswith("["):
+        with suppress(ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
+            cell = literal_eval(cell.strip())
+    return cell if isinstance(cell, list) else None
 
 
 def _number(cell: Any) -> float | None:

@@ -77,9 +77,9 @@ def _by_loss(run: Trajectories, outputs: np.ndarray) -> Verdict:
     task, prior = TASKS[run.header.task], source_prior(run)
     losses = task.weigh(outputs, prior, None).parts["loss"]
     pick, usual = losses.argmin(), run.source_best
-    found = f"{losses[pick]:.4g} a token" + f", against {losses[usual]:.4g} at {default_in_words(run)}" * int(
-        pick != usual
-    )
+    found = f"{losses[pick]:.4g} a token"
+    if pick != usual:
+        found += f", against {losses[usual]:.4g} at {default_in_words(run)}"
     parts = {"source": np.zeros(len(run)), "target": losses[usual] - losses}
     return Verdict(
         -losses,
