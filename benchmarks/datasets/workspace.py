@@ -1,38 +1,50 @@
 """One study's trainings. Each is done once and its weights kept, so the benchmark resumes."""
 
 import json
+import zlib
 from collections.abc import Mapping
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
+import numpy as np
+import torch
 from safetensors.torch import load_file, save
+from torch import nn
 
 from ..data import Catalog
-from .learners import ConvNet, build
+from . import classifiers
+from .learners import build
 from .plan import STEPS, TRIAL, Study
-from .tasks import FewShot, load
+from .tasks import Classes, FewShot, load
 from .training import accuracy, meta_train
 
 Mixture = Mapping[str, float]
+CLASSIFIERS = {
+    "words": (classifiers.words, classifiers.load_text),
+    "sounds": (classifiers.sounds, classifiers.load_speaker),
+}
 
 
 class Workspace:
-    def __init__(self, study: Study, catalog: Catalog, cache: Path) -> None:
-        self.study, self._catalog = study, catalog
+    def __init__(self, study: Study, catalog: Catalog, root: Path) -> None:
+        self.study, self.catalog = study, catalog
         self.steps = STEPS[study.learner]
         self.trial_steps = round(TRIAL * self.steps)
-        self.folder = cache / f"{study.learner}-{study.seed}"
+        self.folder = root / f"{study.learner}-{study.seed}"
         self.folder.mkdir(parents=True, exist_ok=True)
+        self.data = cache(self._data)
 
-    def data(self, name: str) -> FewShot:
-        return load(self._catalog, name)
-
-    def trial(self, mixture: Mixture) -> ConvNet:
+    def trial(self, mixture: Mixture) -> nn.Module:
         """The model after the first tenth of its training."""
         return self.model(mixture, self.trial_steps)
 
-    def model(self, mixture: Mixture, steps: int) -> ConvNet:
+    def untrained(self) -> nn.Module:
+        return build(self.study.learner, self.study.seed)
+
+    def model(self, mixture: Mixture, steps: int) -> nn.Module:
         """The model after `steps` steps. More than the usual number lengthen the schedule."""
-        model, path = build(self.study.learner, self.study.seed), self._path(mixture, steps, "safetensors")
+        model, path = self.untrained(), self._path(mixture, steps, "safetensors")
         if path.exists():
             model.load_state_dict(load_file(path))
             return model.eval()
@@ -50,13 +62,49 @@ class Workspace:
         """The fully trained model's accuracy on the held-out classes of `target`, in per cent."""
         path = self._path(mixture, steps or self.steps, f"on-{target}-{tasks}.json")
         if not path.exists():
-            score = accuracy(self.model(mixture, steps or self.steps), self.data(target).held_out, tasks)
+            score = self._score(self.model(mixture, steps or self.steps), self.data(target).held_out, tasks)
             _write(path, json.dumps(100 * score).encode())
         return json.loads(path.read_text())
+
+    def _load(self, name: str) -> FewShot:
+        return load(self.catalog, name)
+
+    def _score(self, model: nn.Module, held_out: Classes, tasks: int) -> float:
+        return accuracy(model, held_out, tasks)
+
+    def _data(self, name: str) -> FewShot:
+        whole, generator = self._load(name), np.random.default_rng([self.study.seed, zlib.crc32(name.encode())])
+        return replace(whole, train=whole.train.cut(generator)) if self.study.cut else whole
 
     def _path(self, mixture: Mixture, steps: int, suffix: str) -> Path:
         name = "+".join(f"{name}={weight:g}" for name, weight in sorted(mixture.items()))
         return self.folder / f"{name}.step-{steps}.{suffix}"
+
+
+class Classifying(Workspace):
+    """Of text or sound. A model is tested on the target as it is, and is trained on one dataset only."""
+
+    def untrained(self) -> nn.Module:
+        torch.manual_seed(self.study.seed)
+        return CLASSIFIERS[self.study.learner][0]()
+
+    def model(self, mixture: Mixture, steps: int) -> nn.Module:
+        model, path, (name,) = self.untrained(), self._path(mixture, steps, "safetensors"), mixture
+        if not path.exists():
+            classifiers.fit(model, self.data(name).train, self.steps, steps, self.study.seed)
+            _write(path, save(model.state_dict()))
+        model.load_state_dict(load_file(path))
+        return model.eval()
+
+    def _load(self, name: str) -> FewShot:
+        return CLASSIFIERS[self.study.learner][1](self.catalog, name)
+
+    def _score(self, model: nn.Module, held_out: Classes, tasks: int) -> float:
+        return classifiers.balanced_accuracy(model, held_out)
+
+
+def workspace_of(study: Study, catalog: Catalog, root: Path) -> Workspace:
+    return (Classifying if study.learner in CLASSIFIERS else Workspace)(study, catalog, root)
 
 
 def _write(path: Path, content: bytes) -> None:
