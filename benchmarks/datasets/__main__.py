@@ -1,5 +1,6 @@
 """Train what is missing, then print the tables."""
 
+import functools
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal, get_args
@@ -8,10 +9,10 @@ import cyclopts
 
 from ..data import Catalog
 from . import figures, plan, tables
-from .contest import Contest
-from .workspace import Workspace
+from .contest import RULES, TOURNAMENTS, Contest
+from .workspace import Workspace, workspace_of
 
-Part = Literal["development", "table", "omniglot", "figures", "mixing"]
+Part = Literal["development", "table", "held-out", "omniglot", "figures", "mixing"]
 
 
 def main(
@@ -29,8 +30,9 @@ def main(
         out: Where the figures go.
     """
 
+    @functools.cache
     def workspace(study: plan.Study) -> Workspace:
-        return Workspace(study, Catalog(data), cache.expanduser())
+        return workspace_of(study, Catalog(data), cache.expanduser())
 
     def contests(studies: Sequence[plan.Study]) -> list[Contest]:
         return [Contest(workspace(study), target) for study in studies for target in study.datasets]
@@ -38,14 +40,23 @@ def main(
     for part in parts or get_args(Part):
         match part:
             case "development":
-                for study in plan.DEVELOPMENT:
-                    _show(str(study), tables.summary(contests([study])))
+                found = contests(plan.DEVELOPMENT)
+                _show("Development", tables.summary(found), tables.nearness({"images": found}))
             case "table":
-                found = contests(plan.REPORTED)
-                _show("Table 3", tables.summary(found), tables.by_target(found), tables.stability(found))
+                found, rules = contests(plan.REPORTED), (*RULES, *TOURNAMENTS)
+                _show(
+                    "Table 3",
+                    tables.summary(found, rules),
+                    tables.by_target(found, rules),
+                    tables.stability(found),
+                )
+            case "held-out":
+                families = {family: contests(studies) for family, studies in plan.HELD_OUT.items()}
+                steadiness = tables.stability([one for some in families.values() for one in some])
+                _show("Held out", tables.by_family(families), tables.nearness(families), steadiness)
             case "mixing":
-                for studies in plan.MIXING:
-                    _show(f"Mixing, {studies[0].learner}", tables.mixing(contests(studies)))
+                for rule in ("auto", "nearest"):
+                    _show(f"Mixing, {rule}", tables.mixing(contests(plan.MIXING), rule))
             case "omniglot":
                 first = workspace(plan.REPORTED[0])
                 accuracy = first.truth({"omniglot": 1}, "omniglot", plan.OMNIGLOT_STEPS, tasks=1000)

@@ -5,6 +5,7 @@ import re
 import zlib
 from collections.abc import Callable
 from functools import cache
+from itertools import pairwise
 
 import numpy as np
 import pyarrow.parquet
@@ -56,29 +57,49 @@ def balanced_accuracy(model: nn.Module, data: Classes) -> float:
 @cache
 def load_text(catalog: Catalog, name: str) -> FewShot:
     texts, labels = catalog.rows(name, range(40_000))
-    return _split(texts, labels, _terms)
+    return split_rows(_prepared(texts, labels, _terms))
 
 
 @cache
 def load_speaker(catalog: Catalog, name: str) -> FewShot:
     table = pyarrow.parquet.read_table(catalog.folder / "fsdd.parquet", filters=[("speaker", "=", name)])
-    return _split(table["audio"].to_pylist(), torch.tensor(table["label"].to_pylist()), _spectrogram)
+    waves = (
+        soundfile.read(io.BytesIO(cell["bytes"]), dtype="float32") for cell in table["audio"].to_pylist()
+    )
+    clips = [_clip(wave, rate) for wave, rate in waves]
+    return split_rows(_prepared(clips, torch.tensor(table["label"].to_pylist()), _spectrogram))
 
 
-def _split(raw: list, labels: Tensor, prepare: Callable[..., Tensor]) -> FewShot:
-    return split_rows(Classes(torch.stack(list(map(prepare, raw))), labels, raw))
+def random_letters(count: int) -> Classes:
+    generator, letters = np.random.default_rng(0), [*"abcdefghijklmnopqrstuvwxyz", *" " * 5]
+    return _prepared(
+        ["".join(generator.choice(letters, 200)) for _ in range(count)], torch.zeros(count), _terms
+    )
+
+
+def white_noise(count: int) -> Classes:
+    waves = np.random.default_rng(0).normal(0, 0.05, (count, 4000)).astype(np.float32)
+    return _prepared([_clip(one, 8000) for one in waves], torch.zeros(count), _spectrogram)
+
+
+def _prepared(raw: list, labels: Tensor, prepare: Callable[..., Tensor]) -> Classes:
+    return Classes(torch.stack(list(map(prepare, raw))), labels, raw)
+
+
+def _clip(wave: np.ndarray, rate: int) -> dict:
+    return {"audio": {"array": wave, "sampling_rate": rate}}
 
 
 def _terms(text: str) -> Tensor:
     single = re.findall(r"[\w']+|[!?]", text.lower())[: TERMS // 2]
-    terms = [*single, *map(" ".join, zip(single, single[1:], strict=False))]
+    terms = [*single, *map(" ".join, pairwise(single))]
     ids = [1 + zlib.crc32(term.encode()) % (BUCKETS - 1) for term in terms]
     return torch.tensor(ids + [0] * (TERMS - len(ids)))
 
 
-def _spectrogram(cell: dict) -> Tensor:
+def _spectrogram(clip: dict) -> Tensor:
     """[1, BANDS, FRAMES]: log power, stretched to one length and standardised."""
-    wave = torch.from_numpy(soundfile.read(io.BytesIO(cell["bytes"]), dtype="float32")[0])
+    wave = torch.from_numpy(clip["audio"]["array"])
     power = torch.stft(wave, 256, 80, window=torch.hann_window(256), return_complex=True).abs().square()
     levels = nn.functional.adaptive_avg_pool2d(power[None], (BANDS, FRAMES)).add(1e-7).log()
     return (levels - levels.mean()) / levels.std()

@@ -49,4 +49,4 @@ HELD_OUT = {
     )
 }
 # Full trainings on mixtures are the dearest part. The estimate that they check has nothing to tune.
-MIXING = ((DEVELOPMENT[0], DEVELOPMENT[2]), REPORTED[:1])
+MIXING = (DEVELOPMENT[0], DEVELOPMENT[2])

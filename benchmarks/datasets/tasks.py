@@ -17,7 +17,7 @@ OMNIGLOT_BACKGROUND = 964
 
 
 class Classes:
-    """Images [n, 3, 28, 28] in 0..1, from which tasks are drawn; or the inputs made of `raw` text or sound."""
+    """Images [n, 3, 28, 28] in 0..1, from which tasks are drawn; or inputs made of `raw` text or sound."""
 
     def __init__(self, images: Tensor, labels: Tensor, raw: Sequence[object] = ()) -> None:
         self.images, self.labels, self.raw = images, labels, raw
@@ -40,7 +40,9 @@ class Classes:
         if not self.raw:  # a classifier needs all its classes
             classes = between(WAYS, min(classes, size // FEWEST_A_CLASS))
         chosen = generator.permutation(len(self._rows))[:classes]
-        return self.at(sorted(row for label in chosen for row in self._rows[label][: size // classes].tolist()))
+        return self.at(
+            sorted(row for label in chosen for row in self._rows[label][: size // classes].tolist())
+        )
 
     def task(self, queries: int, generator: np.random.Generator) -> Tensor:
         """[1 + queries, WAYS, 3, 28, 28]: the support set, then the queries. Column i is class i."""

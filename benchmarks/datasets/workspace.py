@@ -16,13 +16,13 @@ from ..data import Catalog
 from . import classifiers
 from .learners import build
 from .plan import STEPS, TRIAL, Study
-from .tasks import Classes, FewShot, load
+from .tasks import POOL, SIZE, Classes, FewShot, load
 from .training import accuracy, meta_train
 
 Mixture = Mapping[str, float]
-CLASSIFIERS = {
-    "words": (classifiers.words, classifiers.load_text),
-    "sounds": (classifiers.sounds, classifiers.load_speaker),
+CLASSIFIERS = {  # the model, its data and its noise
+    "words": (classifiers.words, classifiers.load_text, classifiers.random_letters),
+    "sounds": (classifiers.sounds, classifiers.load_speaker, classifiers.white_noise),
 }
 
 
@@ -38,6 +38,10 @@ class Workspace:
     def trial(self, mixture: Mixture) -> nn.Module:
         """The model after the first tenth of its training."""
         return self.model(mixture, self.trial_steps)
+
+    def noise(self) -> Classes:
+        pixels = torch.rand(POOL, 3, SIZE, SIZE, generator=torch.Generator().manual_seed(0))
+        return Classes(pixels, torch.zeros(POOL))
 
     def untrained(self) -> nn.Module:
         return build(self.study.learner, self.study.seed)
@@ -73,7 +77,10 @@ class Workspace:
         return accuracy(model, held_out, tasks)
 
     def _data(self, name: str) -> FewShot:
-        whole, generator = self._load(name), np.random.default_rng([self.study.seed, zlib.crc32(name.encode())])
+        whole, generator = (
+            self._load(name),
+            np.random.default_rng([self.study.seed, zlib.crc32(name.encode())]),
+        )
         return replace(whole, train=whole.train.cut(generator)) if self.study.cut else whole
 
     def _path(self, mixture: Mixture, steps: int, suffix: str) -> Path:
@@ -83,6 +90,9 @@ class Workspace:
 
 class Classifying(Workspace):
     """Of text or sound. A model is tested on the target as it is, and is trained on one dataset only."""
+
+    def noise(self) -> Classes:
+        return CLASSIFIERS[self.study.learner][2](POOL // 2)
 
     def untrained(self) -> nn.Module:
         torch.manual_seed(self.study.seed)

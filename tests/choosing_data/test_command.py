@@ -71,7 +71,9 @@ def test_checkpoints_are_ranked_without_training_and_a_broken_one_is_left_out(nc
 @pytest.mark.parametrize(
     ("data", "arguments", "message"),
     [
-        (DATA, "--target low.npy", "either --train"),
+        (DATA, "--target low.npy", "--encoder"),
+        (DATA, "--target low.npy --train trial.py:train --trained low=low.pt", "not both"),
+        (DATA, "--target low.npy --train trial.py:train --encoder folder", "only one"),
         (DATA, "--train trial.py:train", "Pass --target"),
         (DATA, "--train nowhere.py:train --target low.npy", "nowhere.py does not exist"),
         (DATA, "--train trial.py:nothing --target low.npy", "does not define nothing"),

@@ -1,7 +1,10 @@
-"""Which dataset to pre-train on (Eq. 6): train briefly on mixtures, and measure each model.
+"""Which dataset to pre-train on: under a pretrained encoder, or by brief trainings on mixtures (Eq. 6).
 
 search      the entry points
+samples     a dataset's size and kind, and examples of bounded cost
+encoders    the pretrained network for them; `encoding` runs it
 examples    the candidates' and targets' examples, checked before anything is trained
+profiles    statistics of the inputs, which show a target that is like no candidate
 trainers    where a mixture's model comes from: the user's function, or models trained already
 runner      from a mixture to its trial, here or on a worker
 trials      each trial, made once; `store` keeps them

@@ -14,8 +14,8 @@ from neural_coherence._probe.measurement import Measurement
 from neural_coherence._results.domain import Domain
 from neural_coherence._results.notes import Kind, Note
 from neural_coherence._results.trajectories import SOURCE, target_key
-from neural_coherence._rules.datasets.evidence import Trial
 from neural_coherence._rules.datasets.mixtures import Mixture
+from neural_coherence._rules.datasets.trials import Trial
 from neural_coherence._settings import ProbeSettings
 
 ROUNDING = 1e-6  # of float32, as a share of a layer's energy

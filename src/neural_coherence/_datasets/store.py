@@ -22,8 +22,8 @@ from neural_coherence._results.entries import Header
 from neural_coherence._results.stamps import digest
 from neural_coherence._results.store import make_folder
 from neural_coherence._results.trajectories import Trajectories, load
-from neural_coherence._rules.datasets.evidence import Trial
 from neural_coherence._rules.datasets.mixtures import Mixture
+from neural_coherence._rules.datasets.trials import Trial
 from neural_coherence._settings import ProbeSettings
 
 UNDECIDING = ("batch_size", "check_setup", "diagnose")  # the settings that leave a trial as it is

@@ -2,18 +2,17 @@
 
 import traceback
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 
 from torch import nn
 
 from neural_coherence._checkpoints import open_run
+from neural_coherence._datasets.encoders import loaded
 from neural_coherence._errors import CheckpointError, CoherenceError
 from neural_coherence._models.by_name import BuiltModel
 from neural_coherence._models.calling import unwrapped
 from neural_coherence._models.placement import borrowed
-from neural_coherence._models.weights import load_weights
 from neural_coherence._rules.datasets.mixtures import LINE, Mixture
 from neural_coherence._settings import AnyPath, RunSettings
 from neural_coherence._surroundings import seeded
@@ -90,7 +89,6 @@ class Trained:
             saved = open_run([given], self._settings, read_log=False)
         except CoherenceError as error:  # an unusable file is the end of a run, but not of a search
             raise CheckpointError(" ".join(str(error).split())) from error
-        built = saved.model(self._spec)
-        load_weights(built.model, saved.read(saved.checkpoints[0], built.model))
+        built = loaded(saved, self._spec)
         with borrowed(built.model, self._settings.device, is_users=False):
-            return replace(built, description="")
+            return built

@@ -11,8 +11,8 @@ from neural_coherence._cluster.session import connected
 from neural_coherence._datasets.runner import TrialRunner
 from neural_coherence._datasets.store import TrialStore
 from neural_coherence._errors import CoherenceError
-from neural_coherence._rules.datasets.evidence import Trial
 from neural_coherence._rules.datasets.mixtures import Mixture
+from neural_coherence._rules.datasets.trials import Trial
 from neural_coherence._settings import RunSettings
 
 

@@ -13,6 +13,7 @@ from neural_coherence._copies import filled, mirrored
 from neural_coherence._errors import CoherenceError
 from neural_coherence._examples.audio import AUDIO_SUFFIXES, open_audio
 from neural_coherence._examples.files.arrays import ARRAY_SUFFIXES, list_array_file, read_array_example
+from neural_coherence._examples.files.excerpts import list_excerpts
 from neural_coherence._examples.files.folders import class_folders, without_annotations
 from neural_coherence._examples.files.parquet import list_parquet
 from neural_coherence._examples.files.text import list_json, list_lines, list_table, read_text
@@ -52,19 +53,22 @@ def as_paths(given: object) -> list[str]:
     return [os.fspath(item) for item in given] if 2 * sum(votes) >= len(votes) else []
 
 
-def list_paths(patterns: Sequence[str], text_column: str | None) -> Listing:
+def list_paths(patterns: Sequence[str], text_column: str | None, roughly: bool = False) -> Listing:
+    """`roughly`, large files of text are not read whole: that serves for a small sample without labels."""
     patterns = [mirrored(pattern, _KINDS) for pattern in patterns]  # images and audio come when they are read
     paths = _bounded((path for pattern in patterns for path in _expand(pattern)), patterns[0])
     parts = []
     for kind, group in groupby(paths, lambda path: None if Path(path).is_dir() else _kind(path)):
         if kind is None:
-            parts += [_list_folder(folder, text_column) for folder in group]
+            parts += [_list_folder(folder, text_column, roughly) for folder in group]
         else:
-            parts.append(_list_files(kind, list(group), text_column))
+            parts.append(_list_files(kind, list(group), text_column, roughly))
     return concatenate(parts)
 
 
-def _list_files(kind: str, files: Sequence[str], text_column: str | None) -> Listing:
+def _list_files(kind: str, files: Sequence[str], text_column: str | None, roughly: bool) -> Listing:
+    if roughly and (excerpts := list_excerpts(kind, files, text_column)):
+        return excerpts
     if kind in (_IMAGE, _AUDIO):
         media, notes = _images_among(files) if kind == _IMAGE else (files, ())
         return Listing(
@@ -83,7 +87,7 @@ def _list_files(kind: str, files: Sequence[str], text_column: str | None) -> Lis
     return concatenate(parts)
 
 
-def _list_folder(folder: str, text_column: str | None) -> Listing:
+def _list_folder(folder: str, text_column: str | None, roughly: bool) -> Listing:
     # Sorted by class, then folder, then name, as torchvision's ImageFolder has them.
     found = sorted(_bounded(_walk(folder, "", frozenset()), folder))
     kinds = Counter(_kind(file) for _, _, file in found)
@@ -95,7 +99,7 @@ def _list_folder(folder: str, text_column: str | None) -> Listing:
     listing = (
         _list_classes(folder, kind, files)
         if kind in _EXAMPLE_READERS
-        else _list_files(kind, files, text_column)
+        else _list_files(kind, files, text_column, roughly)
     )
     return replace(listing, notes=notes + listing.notes)
 

@@ -47,7 +47,7 @@ def list_json(path: Path, text_column: str | None) -> Listing:
             where = f"Line {number}" if whole is None else f"Item {number}"
             raise CoherenceError(f'{where} of {path} is not one JSON object, such as {{"text": "..."}}.')
         records.append(record if isinstance(record, dict) else {_bare_name(record): record})
-    return _list_records(path, records, text_column)
+    return list_records(path, records, text_column)
 
 
 def list_table(path: Path, text_column: str | None) -> Listing:
@@ -67,10 +67,10 @@ def list_table(path: Path, text_column: str | None) -> Listing:
                 f"{error} Name its text column with --text-column (text_column=), or save numbers as .npy."
             ) from error
         raise
-    return _list_records(path, rows, text_column)
+    return list_records(path, rows, text_column)
 
 
-def _list_records(path: Path, records: Sequence[Mapping[str, Any]], text_column: str | None) -> Listing:
+def list_records(path: Path, records: Sequence[Mapping[str, Any]], text_column: str | None) -> Listing:
     if not records:
         raise CoherenceError(f"{path} holds no examples.")
     columns = choose_columns(records, text_column)

@@ -9,6 +9,7 @@ from neural_coherence._report.confidence import confidence_card
 from neural_coherence._report.content import Card, Chapter, Missing, Plot, Section
 from neural_coherence._report.datasets import plots
 from neural_coherence._rules.datasets.selection import DatasetSelection
+from neural_coherence._rules.datasets.trials import TrialEvidence
 
 SHOWN_LINES = 6
 LINES = "Along the mixture lines"
@@ -17,21 +18,30 @@ _LIMIT = "No model was scored on the target, so this is an estimate from activat
 
 
 def dataset_chapter(target: str, pick: DatasetSelection) -> Chapter:
-    mixture = " and ".join(f"{share:.0%} {name}" for name, share in pick.mixture.items())
+    parts = pick.verdict.parts
+    evidence = _lines if "margins" in parts else _distances if "distances" in parts else _costs
     return Chapter(
         question="Which dataset to pre-train on",
         target=target,
         count=pick.examples.count,
-        cards=[
-            Card("Pick", pick.name, f"First of {len(pick.ranking)} candidates.", tone="pick"),
-            Card("Runner-up", pick.ranking[1], f"A rough estimate of the best mixture: {mixture}."),
-            confidence_card(pick),
-        ],
+        cards=_cards(pick),
         reasons=[f"The rule {pick.method} {pick.verdict.explanation}", _LIMIT],
         warnings=pick.warnings,
-        sections=[_ranking(pick), *(_lines(pick) if "margins" in pick.verdict.parts else _distances(pick))],
+        sections=[_ranking(pick), *evidence(pick)],
         settings=_settings(pick),
     )
+
+
+def _cards(pick: DatasetSelection) -> list[Card]:
+    if pick.near is False:
+        detail = f"{pick.name} ranks first, but the target is like none of them."
+        return [Card("Pick", "No candidate is near", detail, tone="doubt")]
+    mixture = " and ".join(f"{share:.0%} {name}" for name, share in pick.mixture.items())
+    return [
+        Card("Pick", pick.name, f"First of {len(pick.ranking)} candidates.", tone="pick"),
+        Card("Runner-up", pick.ranking[1], f"A rough estimate of the best mixture: {mixture}."),
+        confidence_card(pick),
+    ]
 
 
 def _ranking(pick: DatasetSelection) -> Section:
@@ -45,6 +55,12 @@ def _ranking(pick: DatasetSelection) -> Section:
     ]
     plot = Plot("ranking", caption, partial(plots.ranking, pick))
     return Section("The ranking", "", [plot], [["Rank", "Dataset", "Lost to", "By"], *rows])
+
+
+def _costs(pick: DatasetSelection) -> Iterator[Section]:
+    costs = {name: values[list(pick.order)] for name, values in pick.verdict.parts.items()}
+    plot = Plot("costs", "The rule picks the shortest bar.", partial(plots.costs, costs, pick.ranking))
+    yield Section("The evidence that decided", "", [plot])
 
 
 def _distances(pick: DatasetSelection) -> Iterator[Section]:
@@ -61,6 +77,7 @@ def _distances(pick: DatasetSelection) -> Iterator[Section]:
 
 
 def _lines(pick: DatasetSelection) -> Iterator[Section]:
+    assert isinstance(pick.evidence, TrialEvidence)
     rounds, parts = list(enumerate(pick.comparisons, 1)), []
     for number, one in reversed(rounds[-SHOWN_LINES:]):
         ends, margins = pick.verdict.rounds[number - 1][:2], pick.verdict.parts["margins"][number - 1]
@@ -86,7 +103,9 @@ def _settings(pick: DatasetSelection) -> Facts:
     layers = pick.evidence.layers
     return [
         ("Rule", pick.method),
-        ("Models", f"{len(pick.trials)}, trained on {', '.join(pick.trials)}"),
+        ("Encoder", pick.encoder)
+        if pick.encoder
+        else ("Models", f"{len(pick.trials)}, trained on {', '.join(pick.trials)}"),
         ("Layers", f"{len(layers):,}, from “{layers[0]}” to “{layers[-1]}”"),
         ("Target", counted(pick.examples.count or 0, "example")),
         *(("Note", note) for note in pick.notes),

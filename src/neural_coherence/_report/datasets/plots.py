@@ -1,6 +1,6 @@
 """Plots of the comparisons between datasets."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -52,6 +52,21 @@ def distances(values: np.ndarray, names: Sequence[str]) -> Figure:
     canvas.name_rows(axes, names, MAX_ROWS)
     axes.set_xlabel("layer")
     axes.xaxis.set_major_locator(canvas.whole_ticks(6))
+    return figure
+
+
+def costs(parts: Mapping[str, np.ndarray], names: Sequence[str]) -> Figure:
+    """Each part is [candidate]."""
+    figure, (axes,) = canvas.panel("What counts against each dataset", _height(len(names)))
+    starts = np.cumsum([np.zeros(len(names)), *parts.values()], 0)
+    bars = zip(parts.items(), starts, (TARGET_COLOUR, SOURCE_COLOUR), strict=False)
+    entries = [
+        (axes.barh(range(len(names)), values, left=start, color=colour), part)
+        for (part, values), start, colour in bars
+    ]
+    canvas.name_rows(axes, names, MAX_ROWS)
+    axes.grid(axis="y")
+    canvas.legend(figure, entries)
     return figure
 
 

@@ -1,70 +1,62 @@
-"""The trials as one target sees them: all that a rule is given."""
+"""What every rule for datasets is given, whether it comes from trainings or from a pretrained encoder."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Protocol
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from neural_coherence._results.domain import Domain
 from neural_coherence._results.notes import Note
-from neural_coherence._rules.datasets.mixtures import Mixture
-from neural_coherence._rules.rule import Round
+from neural_coherence._rules.rule import Round, Verdict
 
 
-@dataclass(frozen=True)
-class Trial:
-    """One model, trained briefly on a mixture. Its domains have one checkpoint."""
-
-    layers: Sequence[str]
-    notes: Sequence[Note]
-    targets: Mapping[str, Domain]
-    candidates: Mapping[str, Domain]  # all of them for an unmixed model, and otherwise those in its mixture
-
-
-class Trials(Protocol):
-    done: dict[Mixture, Trial]
-    failed: dict[Mixture, str]
-
-    def line(self, first: str, second: str) -> dict[float, Mixture]:
-        """The usable mixtures of two candidates by the first one's share, from 0 to 1. It may train them."""
-
-
-@dataclass(frozen=True)
-class DatasetEvidence:
-    trials: Trials
+@dataclass(frozen=True, kw_only=True)
+class Evidence(ABC):
     names: Sequence[str]  # the usable candidates, sorted, so that the order in which they came never matters
     target: str
     groups: Sequence[int] | None = None  # of the target's examples; by default all
-    rounds: Sequence[Round] = ()  # on other examples a tournament replays these, and trains nothing more
-    used: dict[Mixture, Domain] = field(default_factory=dict, init=False)  # the target under each model
+    rounds: Sequence[Round] = ()  # on other examples a rule replays these, and trains nothing more
 
     @property
-    def unmixed(self) -> list[Mixture]:
-        return list(map(Mixture.pure, self.names))
+    @abstractmethod
+    def rows(self) -> Sequence[int]:
+        """The groups that are used."""
 
     @property
-    def layers(self) -> Sequence[str]:
-        return self.trials.done[self.unmixed[0]].layers
+    @abstractmethod
+    def layers(self) -> Sequence[str]: ...
 
-    def domain(self, mixture: Mixture) -> Domain:
-        if mixture not in self.used:
-            whole = self.trials.done[mixture].targets[self.target]
-            self.used[mixture] = whole if self.groups is None else whole.subset(self.groups)
-        return self.used[mixture]
+    @property
+    @abstractmethod
+    def notes(self) -> tuple[Note, ...]: ...
 
-    def moments(self, mixtures: Iterable[Mixture], names: Iterable[str]) -> np.ndarray:
-        """[set, model, layer, 4]: on these candidates and last on the target, at a like sample size."""
-        rows = []
-        for mixture in mixtures:
-            target, candidates = self.domain(mixture), self.trials.done[mixture].candidates
-            rows.append(
-                [*(candidates[name].moments_at(target.count)[0] for name in names), target.moments[0]]
-            )
-        return np.array(rows).swapaxes(0, 1)
+    @property
+    @abstractmethod
+    def examples(self) -> Domain:
+        """The target's."""
 
-    def line(self, first: int, second: int) -> tuple[np.ndarray, np.ndarray]:
-        """The first one's share in each model, and the `moments` on the two and on the target."""
-        pair = self.names[first], self.names[second]
-        mixtures = self.trials.line(*pair)
-        return np.array(list(mixtures)), self.moments(mixtures.values(), pair)
+    @abstractmethod
+    def remoteness(self) -> np.ndarray | None:
+        """[candidate]: how far the target lies from it, if that can be known."""
+
+    @property
+    @abstractmethod
+    def offsets(self) -> np.ndarray:
+        """[candidate, ...]: its position less the target's, where a mixture lies between its parts."""
+
+    def best_share(self, first: int, second: int) -> float:
+        """The share of `first` at which the line between the two passes closest to the target."""
+        ours, theirs = self.offsets[[first, second]]
+        length = np.square(theirs - ours).sum()
+        return float(np.clip((theirs * (theirs - ours)).sum() / length, 0, 1)) if length else 0.5
+
+
+def ranked(
+    scores: np.ndarray, explanation: str, parts: Mapping[str, np.ndarray], evidence: Evidence
+) -> Verdict:
+    """With a round of the best against each other candidate."""
+    best, *others = np.argsort(-scores, kind="stable").tolist()
+    pairs = [one[:2] for one in evidence.rounds] or [(best, other) for other in others]
+    rounds = [Round(first, second, float(scores[first] - scores[second])) for first, second in pairs]
+    return Verdict(scores, explanation, parts=parts, rounds=rounds)

@@ -12,10 +12,11 @@ from neural_coherence._display.text import Facts, counted
 from neural_coherence._results.domain import Domain
 from neural_coherence._results.notes import Kind, Note
 from neural_coherence._rules.choice import Choice
-from neural_coherence._rules.datasets import DATASET_RULES
-from neural_coherence._rules.datasets.evidence import DatasetEvidence
-from neural_coherence._rules.datasets.nearest import best_share
-from neural_coherence._rules.rule import Verdict
+from neural_coherence._rules.datasets.encodings import EncoderEvidence
+from neural_coherence._rules.datasets.evidence import Evidence
+from neural_coherence._rules.datasets.remoteness import FAR
+from neural_coherence._rules.datasets.trials import TrialEvidence
+from neural_coherence._rules.rule import Rule, Verdict
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,8 @@ class Comparison:
 class DatasetSelection(Choice):
     """The dataset to pre-train on, from `select_dataset`. Print it for the reasons."""
 
-    evidence: DatasetEvidence
+    evidence: Evidence
+    _rule: Rule[Any]
 
     WEAK = 0.75
 
@@ -42,6 +44,11 @@ class DatasetSelection(Choice):
     def ranking(self) -> tuple[str, ...]:
         """Best first. In a tournament, the later a candidate lost, the higher it is."""
         return tuple(self.candidates[index].name for index in self.order)
+
+    @property
+    def scores(self) -> dict[str, float]:
+        """In the rule's own units, best first."""
+        return {self.candidates[index].name: float(self.verdict.scores[index]) for index in self.order}
 
     @cached_property
     def comparisons(self) -> tuple[Comparison, ...]:
@@ -62,18 +69,35 @@ class DatasetSelection(Choice):
     @cached_property
     def mixture(self) -> dict[str, float]:
         """An estimate of the best mixture of the first two. It takes no further training."""
-        share = best_share(self.evidence, *self.order[:2])
+        share = self.evidence.best_share(*self.order[:2])
         return {self.ranking[0]: share, self.ranking[1]: 1 - share}
 
     @property
     def trials(self) -> tuple[str, ...]:
         """The mixtures whose models the ranking rests on."""
-        return tuple(map(str, sorted(self.evidence.used)))
+        return tuple(map(str, sorted(self.evidence.used))) if isinstance(self.evidence, TrialEvidence) else ()
+
+    @property
+    def encoder(self) -> str | None:
+        """The pretrained network that the ranking rests on instead."""
+        return self.evidence.found.encoder if isinstance(self.evidence, EncoderEvidence) else None
+
+    @cached_property
+    def remoteness(self) -> dict[str, float]:
+        """How far the target lies from each candidate. Their own examples lie at up to about 1."""
+        found = self.evidence.remoteness()
+        return {} if found is None else dict(zip(self.ranking, found[list(self.order)].tolist(), strict=True))
+
+    @property
+    def near(self) -> bool | None:
+        """Whether any candidate is like the target. If none is, the ranking means little."""
+        return min(self.remoteness.values()) <= FAR if self.remoteness else None
 
     @property
     def left_out(self) -> dict[str, str]:
         """The mixtures whose trainings failed, and why."""
-        return {str(mixture): why for mixture, why in self.evidence.trials.failed.items()}
+        failed = self.evidence.trials.failed if isinstance(self.evidence, TrialEvidence) else {}
+        return {str(mixture): why for mixture, why in failed.items()}
 
     @property
     def target(self) -> str:
@@ -81,13 +105,11 @@ class DatasetSelection(Choice):
 
     @property
     def examples(self) -> Domain:
-        return self.evidence.domain(self.evidence.unmixed[0])
+        return self.evidence.examples
 
     @property
     def notes(self) -> tuple[Note, ...]:
-        return tuple(
-            dict.fromkeys(note for trial in self.evidence.trials.done.values() for note in trial.notes)
-        )
+        return self.evidence.notes
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -95,6 +117,9 @@ class DatasetSelection(Choice):
             "ranking": list(self.ranking),
             "comparisons": list(map(asdict, self.comparisons)),
             "mixture": self.mixture,
+            "near": self.near,
+            "remoteness": self.remoteness,
+            "encoder": self.encoder,
             "trials": list(self.trials),
             "left_out": self.left_out,
             **super().to_dict(),
@@ -114,28 +139,41 @@ class DatasetSelection(Choice):
 
     @property
     def _groups(self) -> int:
-        return self.examples.groups or len(self.evidence.groups or ())
+        return len(self.evidence.rows)
 
     def _judge(self, halves: Sequence[Sequence[int]]) -> Iterator[Verdict]:
-        groups = range(self._groups) if self.evidence.groups is None else self.evidence.groups
+        groups = self.evidence.rows
         for half in halves:
             evidence = replace(self.evidence, groups=[groups[i] for i in half], rounds=self.verdict.rounds)
-            yield DATASET_RULES[self.method].judge(evidence, "new")
+            yield self._rule.judge(evidence, "new")
 
     def _details(self) -> Facts:
         examples = counted(self.examples.count or 0, "target example")
-        return [
-            ("Pick", self.name),
-            ("Rule", f"{self.method}, from {examples} and {len(self.trials)} models"),
-            ("Ranking", ", ".join(self.ranking)),
-            *(("Compared" * (not index), _described(one)) for index, one in enumerate(self.comparisons)),
-            ("Mixture", " + ".join(f"{share:.0%} {name}" for name, share in self.mixture.items())),
-        ]
+        basis = (
+            f"under {self.encoder}, with no training" if self.encoder else f"and {len(self.trials)} models"
+        )
+        far = self.near is False  # then a steady margin would only pass for confidence
+        distances = ", ".join(f"{name} {one:.1f}" for name, one in self.remoteness.items())
+        yield "Pick", self.name + ", but no candidate is near the target" * far
+        yield "Rule", f"{self.method}, from {examples} {basis}"
+        yield "Ranking", ", ".join(self.ranking)
+        yield "Remoteness", distances and f"{distances} (their own examples reach about 1)"
+        if not far:
+            yield from (
+                ("Compared" * (not index), _described(one)) for index, one in enumerate(self.comparisons)
+            )
+            yield "Mixture", " + ".join(f"{share:.0%} {name}" for name, share in self.mixture.items())
 
     def _unsteadiness(self) -> str:
         return f"the pick holds on {self.stability:.0%} of the halves of the target examples"
 
     def _doubts(self) -> Iterator[Note]:
+        if self.near is False:
+            yield Note(
+                Kind.NO_EVIDENCE,
+                f"The target lies over {FAR:g} times as far from every candidate as their own examples "
+                "do, so the ranking means little. Check the target's data, or add a candidate like it.",
+            )
         if tied := [one.loser for one in self.comparisons if one.winner == self.name and not one.margin]:
             yield Note(
                 Kind.TIE, f"{self.name} ties with {', '.join(tied)}, so the order of their names decided."

@@ -6,8 +6,8 @@ from functools import partial
 import numpy as np
 
 from neural_coherence._results.notes import Kind, Note
-from neural_coherence._rules.datasets.evidence import DatasetEvidence
 from neural_coherence._rules.datasets.mixtures import LINE
+from neural_coherence._rules.datasets.trials import TrialEvidence
 from neural_coherence._rules.rule import Head, Round, Rule, Verdict
 from neural_coherence._rules.windows import correlations, slopes
 
@@ -18,7 +18,7 @@ EXPLANATION = (
 )
 
 
-def judge(coherence: Coherence, evidence: DatasetEvidence, head: Head) -> Verdict:
+def judge(coherence: Coherence, evidence: TrialEvidence, head: Head) -> Verdict:
     def margins(first: int, second: int) -> np.ndarray:
         shares, (ours, theirs, target) = evidence.line(first, second)
         return np.asarray((coherence(shares, ours, target) - coherence(shares, theirs, target)).mean(-1))
