@@ -204,7 +204,7 @@ class Url(PurePosixPath):
     def _is_missing(self, error: Exception) -> bool:
         cause = error.__cause__ or error
         status = getattr(cause, "status", None)
-        if isinstance(error, PermissionError) or status in (400, 401, 403):
+        if isinstance(error, PermissionError | ValueError) or status in (400, 401, 403):
             return self.query is None  # what lies around the user's URL may be none of our business
         if self.scheme.startswith("http") and cause is not error:  # fsspec calls any failure "not found"
             return status in (404, 410)

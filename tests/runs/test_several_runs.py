@@ -46,6 +46,13 @@ def test_numbered_jobs_of_hydra_are_not_steps(tmp_path):
     assert list(runs_in(tmp_path)) == ["0", "1"]
 
 
+def test_a_run_that_needs_a_remedy_is_not_passed_over(tmp_path):
+    *_, pointer, data = save_networks(tmp_path, ["a/1.pt", "b/1.pt", "c/1.pt", "data/1.pt"])
+    pointer.write_text("version https://git-lfs.github.com/spec/v1")
+    data.write_bytes(bytes(100))
+    assert list(runs_in(tmp_path)) == ["a", "b", "c"]
+
+
 def test_a_run_may_hold_another(tmp_path):
     save_networks(tmp_path, ["net_1.pt", "net_2.pt", "tuned/net_1.pt", "tuned/net_3.pt"])
     assert {name: steps(open_run(run)) for name, run in runs_in(tmp_path).items()} == {

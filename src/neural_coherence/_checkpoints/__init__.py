@@ -65,7 +65,11 @@ def _series(location: AnyPath | Sequence[AnyPath], trust_pickle: bool) -> Series
             raise
         advice = f"To choose among its runs: ncoh select {shlex.quote(str(as_path(str(location))))}"
         raise NotOneRunError(f"{error}\n{advice}") from None
-    return replace(series, name=location.name) if isinstance(location, Published) else series
+    return (
+        replace(series, steps=[0], notes=(), name=location.name)
+        if isinstance(location, Published)
+        else series
+    )
 
 
 def _source_scores(trainer: Trainer, settings: RunSettings, read_log: bool) -> SourceScores:

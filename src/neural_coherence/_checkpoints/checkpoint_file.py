@@ -10,6 +10,7 @@ from typing import Any
 from neural_coherence._checkpoints.files import (
     BESIDE_SHARDS,
     METADATA,
+    RemediableError,
     TensorRef,
     WeightFile,
     open_sharded,
@@ -28,6 +29,7 @@ class CheckpointFile:
     facts: dict[str, Any] = field(default_factory=dict)  # the plain values stored beside the weights
     has_ema: bool = False
     problem: str | None = None  # why it cannot be read
+    has_remedy: bool = False
 
 
 def read_facts(path: Path, trust_pickle: bool) -> CheckpointFile:
@@ -40,7 +42,7 @@ def read_facts(path: Path, trust_pickle: bool) -> CheckpointFile:
             with open_weight_file(path / BESIDE_SHARDS, trust_pickle) as file:
                 facts |= plain_values(file, file.tree) if isinstance(file.tree, dict) else {}
     except CheckpointError as error:
-        return CheckpointFile(path, problem=str(error))
+        return CheckpointFile(path, problem=str(error), has_remedy=isinstance(error, RemediableError))
     if path.is_dir() and (state := read_json(trainer_folder(path) / STATE)):
         step = state.get("global_step")
         metrics = logged_by_step(state).get(step, {}) if isinstance(step, int) else {}
@@ -74,7 +76,8 @@ def open_checkpoint(path: Path, trust_pickle: bool) -> Iterator[dict[str, Weight
                 if not shards[name].weights.raw:
                     raise CheckpointError("it holds no model weights")
             except CheckpointError as error:
-                raise error if part == path else CheckpointError(f"{name}: {error}") from None
+                error.args = error.args if part == path else (f"{name}: {error}",)
+                raise
         yield shards
 
 

@@ -110,8 +110,7 @@ def arranged(root: Path, files: Sequence[CheckpointFile], trust_pickle: bool) ->
             _check_one_run(root, usable)
             raise NotOneRunError(
                 f"The checkpoints in {root} ({first_of([one.path.name for one in usable], 3)}) have no step, "
-                "stored or in their names. "
-                "Number the files, or pass them as a list in training order."
+                "stored or in their names. Number the files, or pass them as a list in training order."
             )
         steps = [0]
     _check_one_run(root, [one for one, step in zip(usable, steps, strict=True) if step is not None])

@@ -4,7 +4,7 @@ import re
 import shlex
 from pathlib import Path
 
-from neural_coherence._checkpoints.files import METADATA
+from neural_coherence._checkpoints.files import METADATA, RemediableError
 from neural_coherence._errors import CheckpointError
 
 DEEPSPEED = "mp_rank_00_model_states.pt"
@@ -44,7 +44,7 @@ def whole_weights(folder: Path, checkpoint: Path) -> Path:
     for pattern, reason in _NOT_READ.items():
         if any(re.fullmatch(pattern, name) for name in names):
             places = {"parent": folder.parent, "name": folder.name, "out": checkpoint}
-            raise CheckpointError(
+            raise RemediableError(
                 reason.format(**{key: shlex.quote(str(one)) for key, one in places.items()})
             )
     if main := next((name for name in (METADATA, DEEPSPEED) if name in names), None):

@@ -25,7 +25,7 @@ def runs_in(folder: object, trust_pickle: bool = False) -> dict[str, Location]:
     if not isinstance(folder, str | PathLike) or is_series(folder) or not (root := as_path(folder)).is_dir():
         return {}
     try:
-        files = [one for one in files_in(root, trust_pickle) if not one.problem]
+        files = [one for one in files_in(root, trust_pickle) if not one.problem or one.has_remedy]
     except TransferError:
         raise
     except CoherenceError:  # opening it as one run says why
@@ -42,6 +42,8 @@ def runs_in(folder: object, trust_pickle: bool = False) -> dict[str, Location]:
 
 def _split(folder: Path, files: Sequence[CheckpointFile], trust_pickle: bool) -> dict[Path, Location]:
     """By their folders. One that is no run and cannot be split is left for `open_run` to refuse."""
+    if all(one.problem for one in files):
+        return {folder: str(folder)}
     try:
         arranged(folder, files, trust_pickle)
         return {folder: str(folder)}
@@ -54,7 +56,8 @@ def _split(folder: Path, files: Sequence[CheckpointFile], trust_pickle: bool) ->
         by_child[folder / one.path.relative_to(folder).parts[0] if is_below else folder].append(one)
     found: dict[Path, Location] = {}
     # Without steps, what lies loose beside the runs is their starting point, or a product of theirs.
-    if max(map(distinct, candidate_steps(own := by_child.pop(folder, [])))) > 1:
+    own = [one for one in by_child.pop(folder, []) if not one.problem]
+    if max(map(distinct, candidate_steps(own))) > 1:
         try:
             found[folder] = [str(one.path) for one in arranged(folder, own, trust_pickle).files]
         except NotOneRunError:

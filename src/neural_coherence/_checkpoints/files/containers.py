@@ -43,7 +43,11 @@ _SAFETENSORS_DTYPES = {
 }
 
 
-class NeedsTrustError(CheckpointError):
+class RemediableError(CheckpointError):
+    """The weights exist, and the message says what makes them readable."""
+
+
+class NeedsTrustError(RemediableError):
     """Only running the file's own code can open it."""
 
     def __init__(self, what: str) -> None:
@@ -66,7 +70,7 @@ def read_index(file: IO[bytes]) -> Index:
     if not start:
         raise CheckpointError("the file is empty")
     if start.startswith(b"version https://git-lfs"):
-        raise CheckpointError("it is a Git LFS pointer; run `git lfs pull`")
+        raise RemediableError("it is a Git LFS pointer; run `git lfs pull`")
     try:
         if start.startswith(b"PK"):
             return _zip_index(file)

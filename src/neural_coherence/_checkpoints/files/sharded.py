@@ -16,7 +16,7 @@ from typing import IO, Any, NamedTuple
 import torch
 from torch import Tensor
 
-from neural_coherence._checkpoints.files.containers import INCOMPLETE, check_index_size
+from neural_coherence._checkpoints.files.containers import INCOMPLETE, RemediableError, check_index_size
 from neural_coherence._checkpoints.files.nesting import find_weights
 from neural_coherence._checkpoints.files.pickles import InertUnpickler, TensorRef
 from neural_coherence._checkpoints.files.weight_file import Allocate, WeightFile, fresh_bytes, open_unchanging
@@ -85,7 +85,7 @@ class ShardedFile(WeightFile):
         for index, place in metadata["storage_data"].items():
             if place.get("transform_descriptors"):
                 folder = shlex.quote(str(self._path.parent))
-                raise CheckpointError(
+                raise RemediableError(
                     "its shards are compressed or encrypted; consolidate them with python -m "
                     f"torch.distributed.checkpoint.format_utils dcp_to_torch {folder} OUT.pt"
                 )

@@ -39,7 +39,7 @@ class Trainer:
         above = [folder for folder in home.parents if root is not None and folder.is_relative_to(root)]
         if not above and home.name.lower() in ("checkpoints", "ckpts", "ckpt", "weights"):
             above = [home.parent]
-        return [home, *above]
+        return [folder for folder in (home, *above) if folder.is_dir()]
 
     def wrote_this(self) -> bool:
         return True

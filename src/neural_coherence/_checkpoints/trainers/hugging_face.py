@@ -57,10 +57,12 @@ class HuggingFace(Trainer):
         state = next(filter(None, map(read_json, paths)), {})
         if not state and (damaged := next((path for path in paths if path.exists()), None)):
             raise unreadable(damaged)
-        home, own = paths[0].parent.parent, state.get("log_history")
+        if not (own := state.get("log_history")):
+            return state
+        home = paths[0].parent.parent
         saves = sorted(home.glob(f"checkpoint-*/{STATE}"), key=lambda path: (len(str(path)), path))
         later = map(read_json, [home / STATE, *saves[-1:]])
-        return next((one for one in later if own and one.get("log_history", [])[: len(own)] == own), state)
+        return next((one for one in later if one.get("log_history", [])[: len(own)] == own), state)
 
     def build_model(self, shapes: Shapes) -> BuiltModel:
         for one in reversed(self.files):
