@@ -249,3 +249,18 @@ def test_an_adapter_whose_base_lacks_untrained_weights_is_refused(tmp_path):
     peft.get_peft_model(base, peft.LoraConfig(task_type="SEQ_CLS")).save_pretrained(tmp_path / "run" / "1")
     with pytest.raises(CoherenceError, match=r"nor the adapter holds bert\.pooler"):
         open_run(tmp_path / "run").model(None)
+
+
+def test_a_speech_model_may_lack_its_training_mask(tmp_path):
+    convolutions = {
+        "conv_dim": [4],
+        "conv_kernel": [4],
+        "conv_stride": [2],
+        "num_conv_pos_embedding_groups": 2,
+    }
+    model = hf.Wav2Vec2ForCTC(hf.Wav2Vec2Config(**SMALL, **convolutions))
+    state = snapshot(model)
+    mask = state.pop("wav2vec2.masked_spec_embed")
+    model.save_pretrained(tmp_path, state_dict=dict(state))
+    run = open_run([tmp_path])
+    assert_same(run.read(run.checkpoints[0], model), state | {"wav2vec2.masked_spec_embed": 0 * mask})

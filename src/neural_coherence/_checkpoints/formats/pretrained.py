@@ -89,6 +89,10 @@ def _twin(model: Any, tensors: Mapping[str, Tensor]) -> Any:
                 f"{type(model).__name__}.from_pretrained cannot load the weights: {error}"
             ) from error
     misshapen = [shape_fault(*fault) for fault in sorted(report["mismatched_keys"])]
-    if report["missing_keys"] or report["unexpected_keys"] or misshapen:
-        raise mismatch(sorted(report["missing_keys"]), sorted(report["unexpected_keys"]), misshapen)
+    # Only training uses it, and published speech models lack it.
+    unused = {key for key in report["missing_keys"] if key.endswith("masked_spec_embed")}
+    for key in unused:
+        nn.init.zeros_(twin.get_parameter(key))
+    if (missing := sorted({*report["missing_keys"]} - unused)) or report["unexpected_keys"] or misshapen:
+        raise mismatch(missing, sorted(report["unexpected_keys"]), misshapen)
     return twin
