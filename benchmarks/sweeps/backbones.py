@@ -1,4 +1,4 @@
-"""Published ImageNet models as backbones: their features on each target, and what a new head makes of them."""
+"""Published ImageNet models as backbones: their features on each target, and a new head's accuracy."""
 
 from functools import partial
 from pathlib import Path
@@ -39,7 +39,7 @@ SIZE, POOL, PROBED = 128, 120, 400
 def features_of(
     backbone: str, targets: tuple[str, ...], catalog: Catalog, folder: Path
 ) -> dict[str, np.ndarray]:
-    """By target: its pool's features and labels, and a linear probe's accuracy. ImageNet's is under `source`."""
+    """By target: its pool's features and labels, and a linear probe's accuracy. ImageNet's is `source`."""
     path = folder / f"backbone-{backbone}.safetensors"
     if not path.exists():
         sized = {"img_size": SIZE} if "patch" in backbone else {}

@@ -1,16 +1,18 @@
 """What each checkpoint of a run answers, kept so that every draw and every rule can be replayed."""
 
+import zlib
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
+import torch
 from safetensors.numpy import load_file, save_file
 
 from neural_coherence._shift.diagnosing import TARGET_EXAMPLES, diagnosis_of
 from neural_coherence._shift.reference import Observation
 
 from ..checkpoints.plan import Target
-from ..shipping import scoring, workspace
+from ..shipping import contestants, scoring, workspace
 from ..shipping.library import examples_of, reference_of
 from .draws import draws
 
@@ -38,10 +40,10 @@ class Workspace(workspace.Workspace):
             save_file(logits | {f"{name}/labels": one.labels.numpy() for name, one in parts.items()}, path)
         return load_file(path)
 
-    def diagnoses(self, targets: Sequence[Target]) -> dict[str, list[tuple[str, float, float]]]:
+    def diagnoses(self, targets: Sequence[Target]) -> dict[str, list[tuple]]:
         """By target, what the library makes of each draw at the run's best checkpoint."""
 
-        def diagnose() -> Iterator[tuple[str, list[tuple[str, float, float]]]]:
+        def diagnose() -> Iterator[tuple[str, list[tuple]]]:
             answers = self.answers(targets)
             best = accuracies(answers, "validation").argmax()
             model = self.load([self.indices[best]])
@@ -52,9 +54,19 @@ class Workspace(workspace.Workspace):
                     seen = reference.read(examples_of(pool, model))
                 some = (_of_rows(seen, rows) for _, rows in draws(target.name, pool.labels.numpy()))
                 found = (diagnosis_of(reference, one) for one in some)
-                yield target.name, [(one.kind, one.evidence, one.score) for one in found]
+                yield target.name, [(one.kind, one.evidence, one.score, one.source_score) for one in found]
 
         return self.kept("diagnoses", lambda: dict(diagnose()))
+
+    def aligned(self, checkpoint: int, target: Target, rows: np.ndarray) -> float:
+        """The checkpoint's accuracy on the target, once the library has aligned it to these examples."""
+
+        def align() -> float:
+            model = self.load([self.indices[checkpoint]])
+            contestants.align(model, self.splits.validation)(self.splits.pool(target)[torch.from_numpy(rows)])
+            return scoring.accuracy(model, self.splits.test(target), target.dataset)
+
+        return self.kept(f"aligned.{checkpoint}.{target.name}.{zlib.crc32(rows.tobytes())}", align)
 
 
 def accuracies(answers: dict[str, np.ndarray], part: str) -> np.ndarray:

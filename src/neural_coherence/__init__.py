@@ -6,8 +6,10 @@ from typing import TYPE_CHECKING
 from neural_coherence._errors import CheckpointError, CoherenceError, StoreError, UndefinedRuleError
 from neural_coherence._results.diagnosis import Diagnosis
 from neural_coherence._results.trajectories import Trajectories, load
-from neural_coherence._rules.checkpoints.selection import Selection, select_checkpoint
+from neural_coherence._rules.checkpoints.selection import Selection
 from neural_coherence._rules.datasets.selection import DatasetSelection
+from neural_coherence._rules.runs.selection import RunSelection
+from neural_coherence._rules.select import select_checkpoint
 
 if TYPE_CHECKING:
     from neural_coherence._datasets.mixed import MixedDataset
@@ -30,6 +32,7 @@ __all__ = [
     "Diagnosis",
     "MixedDataset",
     "Recorder",
+    "RunSelection",
     "Selection",
     "Shipment",
     "StoreError",

@@ -5,6 +5,8 @@ import importlib.util
 import re
 import shlex
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import ModuleType
 
 from neural_coherence._aliases import as_given
@@ -31,6 +33,16 @@ class UndefinedRuleError(CoherenceError):
 
 class MissingExtraError(CoherenceError, ImportError):
     """An optional dependency is not installed. Guarding an import with `except ImportError` catches it."""
+
+
+@contextmanager
+def about(subject: str) -> Iterator[None]:
+    """Says which of several things an error is about. It keeps its type."""
+    try:
+        yield
+    except CoherenceError as error:
+        error.args = (f"In {subject}: " * bool(subject) + str(error),)
+        raise
 
 
 def require(module: str, extra: str) -> ModuleType:

@@ -13,7 +13,6 @@ CASES = {
     "no folder": ({"checkpoints": "nowhere"}, "nowhere does not exist"),
     "no checkpoints": ({"checkpoints": "empty"}, "holds no checkpoints"),
     "an empty list": ({"checkpoints": []}, "holds no checkpoints"),
-    "one checkpoint": ({"checkpoints": "run/epoch-0.pt"}, "Too few .* 1, .* Save each epoch"),
     "other weights": (
         {"model": nn.Sequential(nn.Linear(4, 9))},
         r"do not fit(?s:.*)0.weight \(saved \[8, 4\]",

@@ -26,8 +26,8 @@ def diagnose(
     from neural_coherence._sweep.diagnose import diagnose_saved
 
     with redirect_stdout(sys.stderr):  # a model's file may print
-        found = diagnose_saved(options.sweep(run, may_be_one_model=True))
+        found = diagnose_saved(sweep := options.sweep(run, may_be_one_model=True))
     answer = Answer(found, names_targets=True)
     checkpoint = str(next(iter(found.values())).checkpoint)
-    reporting.write(answer, options, checkpoints=run if "://" in checkpoint else [checkpoint])
+    reporting.write(answer, options, checkpoints=sweep.saved.address or [checkpoint])
     answer.print(as_json)

@@ -2,26 +2,23 @@
 
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, TypeVar
+from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
 from neural_coherence._errors import CoherenceError
-from neural_coherence._results.store import Cache, Store, UnusableFileError
-from neural_coherence._results.trajectories import TARGET, Trajectories
-from neural_coherence._rules.rule import Head
+from neural_coherence._results.trajectories import TARGET
 from neural_coherence._settings import Precision, ProbeSettings, RunSettings
 from neural_coherence._urls import as_path
 
-if TYPE_CHECKING:  # it imports torch
+if TYPE_CHECKING:  # they import torch
+    from neural_coherence._checkpoints import SavedRun
     from neural_coherence._sweep.measure import Sweep
 
-T = TypeVar("T")
 Absent = Parameter(parse=False)
 Place = Annotated[Path, Parameter(converter=lambda _, tokens: as_path(tokens[0].value))]  # or a URL
 AsJson = Annotated[bool, Parameter(name="--json", help="Print one JSON object.")]
@@ -34,8 +31,9 @@ class Measuring(ProbeSettings, RunSettings):
     """Held-out examples of the training data: a folder, files or a glob."""
     target: tuple[str, ...] = ()
     """Examples of the data that the model will meet. For several targets, write NAME=PATH for each."""
-    model: str | None = None
-    """timm:NAME, torchvision:NAME or FILE.py:factory, if the run's files do not name the architecture."""
+    model: Annotated[tuple[str, ...], Parameter(consume_multiple=False)] = ()
+    """timm:NAME, torchvision:NAME or FILE.py:factory, if the run's files do not name the architecture.
+    For one of several runs, write RUN=MODEL."""
 
     # What a command line spells in another way than Python, or not at all:
     scores: Place | None = None
@@ -51,10 +49,25 @@ class Measuring(ProbeSettings, RunSettings):
     def targets(self) -> dict[str, Path | list[Path]]:
         targets: dict[str, list[Path]] = {}
         for given in self.target:
-            named = None if Path(given).exists() else re.fullmatch(r"([\w.-]+)=(.+)", given)
-            name, path = named.groups() if named else (TARGET, given)
-            targets.setdefault(name, []).append(as_path(path))
+            name, path = name_and_place(given)
+            targets.setdefault(name or TARGET, []).append(as_path(path))
         return {name: _one_or_all(paths) for name, paths in targets.items()}
+
+    def models(self) -> dict[str, str]:
+        """By the run's name, or "" for all the others."""
+        found: dict[str, str] = {}
+        for given in self.model:
+            named = re.fullmatch(r"([^:]+?)=([^=]+:.+)", given)
+            is_file = Path(given.rpartition(":")[0]).is_file()
+            name, model = named.groups() if named and not is_file else ("", given)
+            if found.setdefault(name, model) != model:
+                raise CoherenceError(
+                    "--model is given twice. To give runs their own, write --model RUN=MODEL."
+                )
+        return found
+
+    def model_of(self, name: str = "") -> str | None:
+        return self.models().get(name, self.models().get(""))
 
     def check_examples(self, location: str) -> None:
         if (path := as_path(location)).suffix == ".ncoh":
@@ -68,28 +81,24 @@ class Measuring(ProbeSettings, RunSettings):
     def sweep(self, location: str, may_be_one_model: bool = False) -> "Sweep":
         from neural_coherence._checkpoints import open_run
         from neural_coherence._checkpoints.hub_model import fetched_if_published
-        from neural_coherence._sweep.measure import Sweep
 
         saved = open_run(fetched_if_published(location) if may_be_one_model else location, self)
-        return Sweep(saved, self.model, _one_or_all([*map(as_path, self.source)]), self.targets(), self, self)
+        return self.sweeps({"": saved})[""]
 
-    def measure(
-        self, location: str, store: Store, only_for: str | None = None, head: Head = "reuse"
-    ) -> Trajectories:
-        self.check_examples(location)
-        with progress_bar("Measuring checkpoints") as progress:
-            return retrying(store, partial(self.sweep(location).measure, store, only_for, head, progress))
+    def sweeps(self, opened: "Mapping[str, SavedRun]") -> "dict[str, Sweep]":
+        from neural_coherence._sweep.measure import Sweep
+        from neural_coherence._sweep.several import by_name
+
+        models, source = by_name("--model", self.models(), opened), _one_or_all([*map(as_path, self.source)])
+        return {
+            name: Sweep(one, models[name], source, self.targets(), self, self) for name, one in opened.items()
+        }
 
 
-def retrying(store: Store, work: Callable[[], T]) -> T:
-    """Once more if the store turns out to be damaged, and is only a cache."""
-    try:
-        return work()
-    except UnusableFileError:
-        if not isinstance(store, Cache):
-            raise
-        store.discard()
-        return work()
+def name_and_place(given: str) -> tuple[str, str]:
+    """Of NAME=PATH. A path that has such a sign in it, as lr=0.1 does, has no name."""
+    named = None if Path(given).exists() else re.fullmatch(r"([\w.-]+)=(.+)", given)
+    return (named[1], named[2]) if named else ("", given)
 
 
 @contextmanager

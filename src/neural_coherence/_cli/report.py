@@ -10,12 +10,14 @@ from cyclopts import Parameter
 
 from neural_coherence._cli.answer import Answer
 from neural_coherence._cli.options import Measuring, Place
-from neural_coherence._cli.results import Method, is_stored, result_of
+from neural_coherence._cli.results import Method, choices_of, is_stored
 from neural_coherence._errors import CoherenceError
+from neural_coherence._export.shipment import Shipment
 from neural_coherence._report import destination
 from neural_coherence._rules.checkpoints import RULES
-from neural_coherence._rules.checkpoints.selection import select_checkpoint
+from neural_coherence._rules.checkpoints.selection import Selection
 from neural_coherence._rules.rule import Head, rule_named
+from neural_coherence._rules.runs.selection import RunSelection
 from neural_coherence._urls import as_path
 
 ShowExamples = Annotated[
@@ -48,7 +50,10 @@ class Reporting:
 
         from neural_coherence._report.entry import report
 
-        shown = _examples(options) | preparing if self.show_examples else {}
+        name = run_name(next(iter(answer.picks.values())))
+        if name:  # the answer knows the chosen run's checkpoints
+            preparing.pop("checkpoints", None)
+        shown = _examples(options, name) | preparing if self.show_examples else {}
         with redirect_stdout(sys.stderr):  # a model's file may print
             answer.add("report", str(report(answer.picks, self.report, **shown)))
 
@@ -76,15 +81,25 @@ def report(
     default = Path(f"{as_path(run).resolve().name.removesuffix('.ncoh')}.html")
     reporting = Reporting(report=out or default, show_examples=show_examples)
     reporting.check(is_stored(run, options))
-    measured, names = result_of(run, options, store, None, head)
-    if out is None:
-        destination.checked(default, measured.home)
-    answer = Answer({name: select_checkpoint(measured, method, target=name, head=head) for name in names})
+    answer = Answer(choices_of([run], options, store, method, head, for_every_rule=True))
+    first = next(iter(answer.picks.values()))
+    if out is None and isinstance(first, Selection):
+        destination.checked(default, first.run.home)
     reporting.write(answer, options, checkpoints=run)
     answer.print(as_json=False)
 
 
-def _examples(options: Measuring) -> dict[str, Any]:
+def run_name(pick: object) -> str:
+    """Of the run that was chosen, if there were several."""
+    choice = pick.runs if isinstance(pick, Shipment) else pick
+    return choice.name if isinstance(choice, RunSelection) else ""
+
+
+def _examples(options: Measuring, run: str) -> dict[str, Any]:
     """The arguments of `nc.report` that show the examples as these options measure them."""
-    names = ("model", "trust_pickle", "image_size", "mean", "std", "text_column")
-    return {"examples": options.targets(), **{name: getattr(options, name) for name in names}}
+    names = ("trust_pickle", "image_size", "mean", "std", "text_column")
+    return {
+        "examples": options.targets(),
+        "model": options.model_of(run),
+        **{name: getattr(options, name) for name in names},
+    }

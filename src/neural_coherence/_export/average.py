@@ -10,12 +10,13 @@ from neural_coherence._export.reading import find, reopened, states_of
 from neural_coherence._export.writing import write_checkpoint
 from neural_coherence._files import check_writable
 from neural_coherence._rules.checkpoints.selection import Selection
+from neural_coherence._rules.runs.selection import RunSelection
 from neural_coherence._settings import AnyPath
 from neural_coherence._urls import as_path
 
 
 def average(
-    choice: Selection,
+    choice: Selection | RunSelection,
     out: AnyPath,
     *,
     model: nn.Module | str | None = None,
@@ -24,7 +25,8 @@ def average(
 ) -> tuple[int, ...]:
     """Write the mean weights of `choice`'s best checkpoints to `out`, and return their steps.
 
-    `out` gets the format of the run's own checkpoints, and must not exist yet.
+    `out` gets the format of the run's own checkpoints, and must not exist yet. Of several runs, only the
+    chosen one's are averaged.
 
     Args:
         model: The architecture, as for `measure`. It is not changed, and only needed if the run's
@@ -40,6 +42,7 @@ def average(
         >>> nc.average(nc.select_checkpoint(run), "mean.pt", model=model)
         (15, 14, 16)
     """
+    choice = choice.within if isinstance(choice, RunSelection) else choice
     check_export(out := as_path(out), top)
     indices = choice.to_average if top is None else choice.ranking[:top]
     saved = reopened(choice.run, indices, trust_pickle)

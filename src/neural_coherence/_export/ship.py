@@ -3,15 +3,14 @@
 A mean gains nothing over the pick once both are aligned, and loses more often.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from torch import Tensor, nn
 
-from neural_coherence._checkpoints import Checkpoint, SavedRun, open_run
-from neural_coherence._checkpoints.hub_model import fetched_if_published
+from neural_coherence._checkpoints import Checkpoint, SavedRun
 from neural_coherence._errors import CheckpointError, CoherenceError
 from neural_coherence._export.average import check_export
 from neural_coherence._export.mean import mean_of
@@ -26,23 +25,35 @@ from neural_coherence._results.remote_store import store_at
 from neural_coherence._results.store import Cache, Store
 from neural_coherence._results.trajectories import TARGET
 from neural_coherence._rules.checkpoints import RULES
-from neural_coherence._rules.checkpoints.selection import Selection, select_checkpoint
+from neural_coherence._rules.checkpoints.selection import Selection
 from neural_coherence._rules.rule import rule_named
+from neural_coherence._rules.runs.rules import rule_among_runs
+from neural_coherence._rules.runs.selection import select_among
+from neural_coherence._rules.select import select_checkpoint
 from neural_coherence._settings import AnyPath, settings_of
 from neural_coherence._shift.alignment import Alignment, alignment_of
 from neural_coherence._shift.reference import Reference, UntestableError
 from neural_coherence._sweep.measure import Progress, Sweep
 from neural_coherence._sweep.reader import check_saved_run
+from neural_coherence._sweep.several import (
+    Location,
+    Measure,
+    by_name,
+    check_no_store,
+    measure_runs,
+    open_runs,
+)
 from neural_coherence._urls import as_path
 
+Architecture = nn.Module | str | None
 State = dict[str, Tensor]
 CHECKED_EXAMPLES = 4
 ROUNDING = 1e-3
 
 
 def ship(
-    model: nn.Module | str | None,
-    checkpoints: AnyPath | Sequence[AnyPath],
+    model: Architecture | Mapping[str, Architecture],
+    checkpoints: Location | Mapping[str, Location],
     out: AnyPath,
     *,
     source: object,
@@ -56,8 +67,10 @@ def ship(
     """Write the best model for the target that these checkpoints give.
 
     Args:
-        model: The architecture, as for `measure`. It is left as it was found.
-        checkpoints: A run as for `measure`, one checkpoint, or a hub model.
+        model: The architecture, as for `measure`. It is left as it was found. Among several runs, this
+            and `preprocess` may be dicts by the runs' names.
+        checkpoints: A run as for `measure`, one checkpoint, or a hub model. Or several to choose among: a
+            dict of these by name, or a folder of runs.
         out: It gets the format of the run's own checkpoints, and must not exist yet.
         source: Held-out examples of the training data: 256 or more. With labels, the result is scored.
         target: Examples of the data that the model will meet. Five are enough to start with.
@@ -78,9 +91,29 @@ def ship(
     """
     reading, probing = settings_of(options)
     check_order(out := as_path(out), method, top)
-    saved = open_run(fetched_if_published(checkpoints), reading)
-    sweep = Sweep(saved, model, source, {TARGET: target}, reading, probing)
-    return ship_run(sweep, out, method, top, None if store is None else store_at(store), progress)
+    opened = open_runs(checkpoints if isinstance(checkpoints, Mapping) else {"": checkpoints}, reading)
+    if len(opened) > 1 and (isinstance(source, Iterator) or isinstance(target, Iterator)):
+        raise CoherenceError("Each run reads the examples anew, and an iterator serves once. Pass a list.")
+    models, functions = by_name("model", model, opened), by_name("preprocess", probing.preprocess, opened)
+    sweeps = {
+        name: Sweep(
+            saved,
+            models[name],
+            source,
+            {TARGET: target},
+            reading,
+            replace(probing, preprocess=functions[name]),
+        )
+        for name, saved in opened.items()
+    }
+    if len(sweeps) == 1:
+        kept = None if store is None else store_at(store)
+        return ship_run(next(iter(sweeps.values())), out, method, top, kept, progress)
+    check_no_store(store)
+    method = method or "auto"
+    return ship_best(
+        sweeps, out, method, top, lambda one, told: one.measure(None, method, "reuse", told), progress
+    )
 
 
 def check_order(out: Path, method: str | None, top: int | None) -> None:
@@ -98,8 +131,7 @@ def ship_run(
     progress: Progress | None,
 ) -> Shipment:
     saved, choice = sweep.saved, None
-    if len(sweep.targets) > 1:
-        raise CoherenceError("One model is shipped for one target. Run it once for each.")
+    _check_one_target(sweep)
     sweep = replace(sweep, probing=replace(sweep.probing, diagnose=method == "auto"))
     with sweep.prepared() as measurement:
         method = method or ("source-val" if measurement.task.has_classes else "auto")
@@ -113,11 +145,40 @@ def ship_run(
             )
         elif sweep.probing.check_setup:
             check_saved_run(saved, measurement)
-        checkpoint = find(saved, choice.path) if choice else saved.checkpoints[0]
-        try:
-            return _Pipeline(saved, measurement).ship(checkpoint, choice, top, out)
-        except CheckpointError as error:
-            raise CoherenceError(f"Cannot use {checkpoint.path}: {error}.") from error
+        return _ship_pick(saved, measurement, choice, top, out)
+
+
+def ship_best(
+    sweeps: Mapping[str, Sweep],
+    out: Path,
+    method: str,
+    top: int | None,
+    measure: Measure,
+    progress: Progress | None,
+) -> Shipment:
+    """From the best checkpoint of several runs. Only those of one run are ever averaged."""
+    rule_among_runs(method)
+    _check_one_target(next(iter(sweeps.values())))
+    runs, left_out = measure_runs(sweeps, measure, progress)
+    choice = select_among(runs, method, "reuse", left_out)
+    sweep = sweeps[choice.name]
+    with sweep.prepared() as measurement:
+        return replace(_ship_pick(sweep.saved, measurement, choice.within, top, out), runs=choice)
+
+
+def _check_one_target(sweep: Sweep) -> None:
+    if len(sweep.targets) > 1:
+        raise CoherenceError("One model is shipped for one target. Run it once for each.")
+
+
+def _ship_pick(
+    saved: SavedRun, measurement: Measurement, choice: Selection | None, top: int | None, out: Path
+) -> Shipment:
+    checkpoint = find(saved, choice.path) if choice else saved.checkpoints[0]
+    try:
+        return _Pipeline(saved, measurement).ship(checkpoint, choice, top, out)
+    except CheckpointError as error:
+        raise CoherenceError(f"Cannot use {checkpoint.path}: {error}.") from error
 
 
 class _Pipeline:
@@ -142,7 +203,7 @@ class _Pipeline:
             # Rounded as the file will hold them, so that what is scored is what is written.
             self._load(self._state | {k: v.to(self._state[k].dtype) for k, v in alignment.weights.items()})
             now = self._score()
-        elif choice and not top and not (alignment and alignment.diagnosis.shifted):
+        elif choice and len(choice.run) > 1 and not top and not (alignment and alignment.diagnosis.shifted):
             steps, now = self._average_if_no_worse(choice, now)
         self._write(checkpoint, out)
         assumed = choice.notes if choice else (*self._saved.notes, *self._measurement.notes)

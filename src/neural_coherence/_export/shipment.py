@@ -8,6 +8,7 @@ from neural_coherence._display.text import Facts, Printable, counted
 from neural_coherence._results.diagnosis import Diagnosis
 from neural_coherence._results.notes import Note
 from neural_coherence._rules.checkpoints.selection import Selection
+from neural_coherence._rules.runs.selection import RunSelection
 
 if TYPE_CHECKING:  # a report of a stored result does without torch
     from neural_coherence._shift.alignment import Alignment
@@ -33,6 +34,7 @@ class Shipment(Printable):
     source_count: int  # of those examples
     count: int  # of the target examples
     notes: tuple[Note, ...]
+    runs: RunSelection | None = None  # the choice among several; `choice` is then that within the winner
 
     @property
     def diagnosis(self) -> Diagnosis | None:
@@ -42,14 +44,17 @@ class Shipment(Printable):
     @property
     def warnings(self) -> tuple[Note, ...]:
         """Reasons for doubt about the pick."""
-        return self.choice.warnings if self.choice else ()
+        choice = self.runs or self.choice
+        return choice.warnings if choice else ()
 
     def facts(self) -> Facts:
         yield "Shipped", f"{self.path}  (read back and checked)"
         for label, text in self.diagnosis.findings() if self.diagnosis else ():
             is_aligned = label == "Expect" and text and self.alignment and self.alignment.weights
             yield label, f"before aligning, {text}" if is_aligned else text
-        yield "Pick", self.choice.described(self.choice.index) if self.choice else self.checkpoint
+        pick = self.choice.described(self.choice.index) if self.choice else self.checkpoint
+        yield "Pick", self.runs.described() if self.runs else pick
+        yield from self.runs.standings() if self.runs else ()
         yield "Task", self.task
         yield "Evidence", self.choice.evidence if self.choice else ""
         if len(self.steps) > 1:
@@ -74,7 +79,12 @@ class Shipment(Printable):
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values, as `--json` prints them."""
-        parts = {"choice": self.choice, "diagnosis": self.diagnosis, "alignment": self.alignment}
+        parts = {
+            "runs": self.runs,
+            "choice": self.choice,
+            "diagnosis": self.diagnosis,
+            "alignment": self.alignment,
+        }
         return {
             "path": str(self.path),
             "checkpoint": self.checkpoint,

@@ -15,10 +15,12 @@ from neural_coherence._report.content import Chapter, Plot
 from neural_coherence._report.datasets.chapter import dataset_chapter
 from neural_coherence._report.gallery import galleries
 from neural_coherence._report.picks import Pick, Result, picks_of
+from neural_coherence._report.runs import runs_chapter
 from neural_coherence._report.shift import diagnosis_chapter, shipment_chapter
 from neural_coherence._results.diagnosis import Diagnosis
 from neural_coherence._rules.checkpoints.selection import Selection
 from neural_coherence._rules.rule import Head
+from neural_coherence._rules.runs.selection import RunSelection
 from neural_coherence._settings import AnyPath
 
 
@@ -35,8 +37,8 @@ def report(
     """Write one offline HTML page that explains an answer, and return its path.
 
     Args:
-        result: A `Shipment`, a `Diagnosis`, a `Selection` or a `DatasetSelection`; a dict of one of these
-            by target; or `Trajectories`.
+        result: A `Shipment`, a `Diagnosis`, a `Selection`, a `RunSelection` or a `DatasetSelection`; a
+            dict of one of these by target; or `Trajectories`.
         path: It must end in .html. Only an earlier report is replaced, once the new one is whole.
         method: The rule, for `Trajectories`; so is `head`. See `select_checkpoint`.
         target: One of several targets. By default the page covers them all.
@@ -87,4 +89,6 @@ def _chapter(name: str, pick: Pick) -> Chapter:
         return shipment_chapter(name, pick)
     if isinstance(pick, Diagnosis):
         return diagnosis_chapter(name, pick)
+    if isinstance(pick, RunSelection):
+        return runs_chapter(name, pick)
     return checkpoint_chapter(name, pick) if isinstance(pick, Selection) else dataset_chapter(name, pick)

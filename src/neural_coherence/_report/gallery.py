@@ -9,6 +9,7 @@ from neural_coherence._report.picks import Pick
 from neural_coherence._results.diagnosis import Diagnosis
 from neural_coherence._rules.checkpoints.selection import Selection
 from neural_coherence._rules.choice import Choice
+from neural_coherence._rules.runs.selection import RunSelection
 
 if TYPE_CHECKING:
     from neural_coherence._report.preview import Gallery
@@ -53,7 +54,7 @@ def _classes(pick: Pick) -> Sequence[str]:
     if isinstance(pick, Shipment) and pick.alignment:
         pairs = zip(pick.alignment.diagnosis.predicted, pick.alignment.predicted, strict=True)
         return [old if old == new else f"{old} → {new}" for old, new in pairs]
-    found = pick.diagnosis if isinstance(pick, Selection) else pick
+    found = pick.diagnosis if isinstance(pick, Selection | RunSelection) else pick
     return found.predicted if isinstance(found, Diagnosis) else ()
 
 
@@ -62,6 +63,7 @@ def _checkpoints(pick: Pick) -> str | list[str] | None:
         return [str(pick.path)]
     if isinstance(pick, Diagnosis):
         return [pick.checkpoint] if pick.checkpoint else None
+    pick = pick.within if isinstance(pick, RunSelection) else pick
     if isinstance(pick, Selection):
         return pick.run.header.origin.hub or ([pick.path] if pick.path else None)
     return None

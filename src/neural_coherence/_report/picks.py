@@ -6,12 +6,14 @@ from neural_coherence._errors import CoherenceError
 from neural_coherence._export.shipment import Shipment
 from neural_coherence._results.diagnosis import Diagnosis
 from neural_coherence._results.trajectories import TARGET, Trajectories
-from neural_coherence._rules.checkpoints.selection import Selection, select_checkpoint
+from neural_coherence._rules.checkpoints.selection import Selection
 from neural_coherence._rules.choice import Choice
 from neural_coherence._rules.datasets.selection import DatasetSelection
 from neural_coherence._rules.rule import Head
+from neural_coherence._rules.runs.selection import RunSelection
+from neural_coherence._rules.select import select_checkpoint
 
-Pick = Selection | DatasetSelection | Diagnosis | Shipment
+Pick = Selection | RunSelection | DatasetSelection | Diagnosis | Shipment
 Result = Trajectories | Pick | Mapping[str, Pick]
 
 

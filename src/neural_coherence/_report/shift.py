@@ -13,6 +13,7 @@ from neural_coherence._report import canvas
 from neural_coherence._report.checkpoints.chapter import checkpoint_chapter
 from neural_coherence._report.content import Card, Chapter, Plot, Section
 from neural_coherence._report.diagnosis_cards import diagnosis_cards
+from neural_coherence._report.runs import runs_chapter
 from neural_coherence._results.diagnosis import APART, Diagnosis
 
 SHOWN_CLASSES = 8
@@ -46,7 +47,8 @@ def diagnosis_chapter(target: str, found: Diagnosis) -> Chapter:
 
 def shipment_chapter(target: str, shipment: Shipment) -> Chapter:
     found, alignment = shipment.diagnosis, shipment.alignment
-    pick = checkpoint_chapter(target, shipment.choice) if shipment.choice else None
+    pick = checkpoint_chapter(target, shipment.choice) if shipment.choice and not shipment.runs else None
+    pick = runs_chapter(target, shipment.runs) if shipment.runs else pick
     changes = alignment.changes if alignment else ()
     what = "Aligned" if changes else "Averaged" if len(shipment.steps) > 1 else "Unchanged"
     origin = f"From step{'s' * (len(shipment.steps) > 1)} {', '.join(map(str, shipment.steps))}. " * bool(

@@ -1,12 +1,13 @@
 """What a rule is given, and what it gives back."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Generic, Literal, NamedTuple, TypeVar, get_args
 
 import numpy as np
 
-from neural_coherence._errors import CoherenceError
+from neural_coherence._errors import CoherenceError, UndefinedRuleError
 from neural_coherence._results.notes import Note
 
 Head = Literal["reuse", "new"]
@@ -46,6 +47,15 @@ class Rule(Generic[Evidence]):
     reads_source_moments: Callable[[Head, bool], bool] = lambda head, has_outputs: True
     # How many mixtures it has trained at most, given the numbers of datasets and of targets.
     mixtures: Callable[[int, int], int] = lambda candidates, targets: 0
+
+
+@contextmanager
+def defined(method: str) -> Iterator[None]:
+    """Around a rule's `judge`, whose error says only what it lacks."""
+    try:
+        yield
+    except UndefinedRuleError as error:
+        raise UndefinedRuleError(f"The rule {method} is undefined here: {error}. Use method auto.") from None
 
 
 def rule_named(method: str, rules: Mapping[str, Rule[Evidence]], head: str = "reuse") -> Rule[Evidence]:

@@ -10,8 +10,10 @@ import torch
 from torch import nn
 
 from neural_coherence._checkpoints import open_run
+from neural_coherence._checkpoints.hub_model import fetched_if_published
 from neural_coherence._checkpoints.records import Checkpoint
 from neural_coherence._checkpoints.run import SavedRun
+from neural_coherence._checkpoints.trainers.hub import is_series
 from neural_coherence._cluster.session import check_cluster_options
 from neural_coherence._errors import CheckpointError, CoherenceError
 from neural_coherence._examples.sets import named_targets
@@ -45,6 +47,10 @@ Progress = Callable[[int, int], None]
 MIN_CHECKPOINTS = 2
 
 
+class ShortageError(CoherenceError):
+    """A run has too few checkpoints that can be used."""
+
+
 def measure(
     model: nn.Module | str | None,
     checkpoints: AnyPath | Sequence[AnyPath],
@@ -70,7 +76,8 @@ def measure(
     Args:
         model: The architecture, which is left as it was found. Or `"timm:NAME"`, `"torchvision:NAME"`,
             `"FILE.py:factory"`; or None to build it from the run's own files.
-        checkpoints: A run's folder, a list of checkpoints in training order, or `"hf://org/name"`.
+        checkpoints: A run's folder, a list of checkpoints in training order, or `"hf://org/name"` for
+            a series of revisions. To compare it with other runs, also one checkpoint or `"org/name"`.
         source: Held-out examples of the training data. A tensor, a list, a Dataset, a DataLoader, a
             dict of tensors or a path.
         target: Examples of the data that the model will meet.
@@ -97,7 +104,9 @@ def measure(
     scoring = {"source_score": source_score, "higher_is_better": higher_is_better, "metric": metric}
     running = {"device": device, "precision": precision, "ray": ray, "trust_pickle": trust_pickle}
     reading, probing = settings_of(options | scoring | running | {"weights": weights})
-    sweep = Sweep(open_run(checkpoints, reading), model, source, targets, reading, probing)
+    saved = open_run(checkpoints if is_series(checkpoints) else fetched_if_published(checkpoints), reading)
+    fewest = min(MIN_CHECKPOINTS, len(saved.checkpoints))
+    sweep = Sweep(saved, model, source, targets, reading, probing, fewest)
     return sweep.measure(None if store is None else store_at(store), only_for, head, progress)
 
 
@@ -111,6 +120,7 @@ class Sweep:
     targets: Mapping[str, object]
     reading: RunSettings
     probing: ProbeSettings
+    fewest: int = MIN_CHECKPOINTS  # usable checkpoints; one will do where other runs are the alternative
 
     @contextmanager
     def prepared(self) -> Iterator[Measurement]:
@@ -127,8 +137,9 @@ class Sweep:
         self, store: Store | None, only_for: str | None, head: Head, progress: Progress | None
     ) -> Trajectories:
         rule_named(only_for or "auto", RULES, head)
-        if message := shortage(len(self.saved.checkpoints), self.saved, list(map(str, self.saved.skipped))):
-            raise CoherenceError(message)
+        skipped = list(map(str, self.saved.skipped))
+        if message := shortage(len(self.saved.checkpoints), self.saved, skipped, self.fewest):
+            raise ShortageError(message)
         with self.prepared() as measurement:
             return self.read_all(measurement, store, only_for, head, progress)
 
@@ -159,7 +170,7 @@ class Sweep:
                 stack.callback(store.close)
                 setup = measurement.fingerprint(saved.lacks_scores)
                 prefix, known = reusable(store, setup, saved.checkpoints, lambda some: list(read(some, ())))
-            gathered = _Gathered(saved, header_of(saved, measurement), store, prefix)
+            gathered = _Gathered(saved, header_of(saved, measurement), store, prefix, self.fewest)
             readings = stack.enter_context(closing(read(saved.checkpoints, known)))
             entries = gathered.entries(readings, progress or (lambda done, total: None))
             run = Trajectories.from_entries(gathered.header, entries, len(saved.checkpoints))
@@ -179,13 +190,15 @@ def header_of(saved: SavedRun, measurement: Measurement) -> Header:
     )
 
 
-def shortage(count: int, saved: SavedRun, left_out: Sequence[str]) -> str | None:
+def shortage(
+    count: int, saved: SavedRun, left_out: Sequence[str], fewest: int = MIN_CHECKPOINTS
+) -> str | None:
     """Why `count` checkpoints are too few, if they are."""
-    if count >= MIN_CHECKPOINTS:
+    if count >= fewest:
         return None
     reasons = "".join(f"\n  left out {line}" for line in left_out[:5])
-    advice = f" {saved.keep_more}" * (len(saved.checkpoints) < MIN_CHECKPOINTS)
-    return f"Too few usable checkpoints: {count}, and a choice needs {MIN_CHECKPOINTS}.{advice}{reasons}"
+    advice = f" {saved.keep_more}" * (len(saved.checkpoints) < fewest)
+    return f"Too few usable checkpoints: {count}, and a choice needs {fewest}.{advice}{reasons}"
 
 
 @dataclass
@@ -196,6 +209,7 @@ class _Gathered:
     header: Header
     store: Store | None
     prefix: str
+    fewest: int
     sources: dict[int, tuple[Checkpoint, str]] = field(default_factory=dict)  # with its key, by the step
 
     def entries(self, readings: Iterable[Reading | CheckpointError], progress: Progress) -> Iterator[Entry]:
@@ -225,8 +239,8 @@ class _Gathered:
                     self.sources[checkpoint.step] = checkpoint, key
                     yield entry
             progress(index + 1, len(checkpoints))
-        if message := shortage(len(listed), self.saved, self.header.left_out):
-            raise CoherenceError(message)
+        if message := shortage(len(listed), self.saved, self.header.left_out, self.fewest):
+            raise ShortageError(message)
         if store:
             store.write(self.header, list(listed.values()), keys)
 

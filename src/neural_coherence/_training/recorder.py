@@ -22,8 +22,9 @@ from neural_coherence._results.metric_names import is_accuracy
 from neural_coherence._results.stamps import digest
 from neural_coherence._results.trajectories import Trajectories
 from neural_coherence._rules.checkpoints import RULES
-from neural_coherence._rules.checkpoints.selection import Selection, select_checkpoint
+from neural_coherence._rules.checkpoints.selection import Selection
 from neural_coherence._rules.rule import Head, rule_named
+from neural_coherence._rules.select import select_checkpoint
 from neural_coherence._settings import AnyPath, ProbeSettings
 from neural_coherence._shift.alignment import Alignment, align_measured
 from neural_coherence._shift.diagnosing import diagnose_measured

@@ -19,47 +19,13 @@ from neural_coherence._results.trajectories import GONE, Trajectories
 from neural_coherence._rules.checkpoints import RULES
 from neural_coherence._rules.checkpoints.source_only import by_source
 from neural_coherence._rules.choice import Candidate, Choice
-from neural_coherence._rules.rule import Head, Verdict, rule_named
+from neural_coherence._rules.rule import Head, Verdict
 
 FEW_CHECKPOINTS = 5
 SHOWN = 5
 
 
-def select_checkpoint(
-    run: Trajectories, method: str = "auto", *, target: str | None = None, head: Head = "reuse"
-) -> "Selection":
-    """Pick the checkpoint that should do best on the target.
-
-    Args:
-        run: From `measure`, `Recorder.trajectories`, `load` or `Trajectories.from_moments`.
-        method: The rule. An unknown name's error lists them all.
-        target: Which target, if the run has several.
-        head: "reuse" if the model ships as it is, "new" if a new head will be trained on its features.
-
-    Returns:
-        The pick. Print it for the reasons.
-
-    Raises:
-        UndefinedRuleError: The rule needs something that the run lacks, such as labels.
-        CoherenceError: The run has one checkpoint, or all of them were overwritten since it was measured.
-
-    Example:
-        >>> nc.select_checkpoint(nc.load("exp1.ncoh"), target="rain").path
-    """
-    rule = rule_named(method, RULES, head)
-    if not isinstance(run, Trajectories):
-        raise CoherenceError(f"run must come from nc.measure or nc.load, not be a {type(run).__name__}.")
-    if len(run) < 2:
-        raise CoherenceError("Too few checkpoints to choose from: 1, and 2 are needed. Record more steps.")
-    run = run if target is None else run[target]
-    _ = run.target_domain  # several targets need a choice, whichever the rule
-    try:
-        return Selection(method, _candidates(run), rule.judge(run, head), run, head)
-    except UndefinedRuleError as error:
-        raise UndefinedRuleError(f"The rule {method} is undefined here: {error}. Use method auto.") from None
-
-
-def _candidates(run: Trajectories) -> list[Candidate]:
+def candidates_of(run: Trajectories) -> list[Candidate]:
     stale = run.stale()
     if len(stale) == len(run) and set(stale.values()) != {GONE}:
         raise CoherenceError(
@@ -217,12 +183,7 @@ class Selection(Choice):
         return f"other halves of the target examples pick steps {steps.min()} to {steps.max()}"
 
     def _doubts(self) -> Iterator[Note]:
-        run, header = self.run, self.run.header
-        if header.expected:
-            yield Note(
-                Kind.UNFINISHED,
-                f"The sweep is unfinished: {len(run)} of {header.expected} checkpoints. Run it again.",
-            )
+        run = self.run
         if run.source_score is None:
             yield Note(
                 Kind.NO_SCORE,
@@ -236,14 +197,7 @@ class Selection(Choice):
             )
         if len(run) < FEW_CHECKPOINTS:
             yield Note(Kind.WEAK, f"The evidence is weak: {len(run)} checkpoints hardly make a trajectory.")
-        stale = [f"{one.path}: {one.unavailable}" for one in self.candidates if one.unavailable]
-        if len(stale) == len(run):
-            stale.clear()
-            yield Note(
-                Kind.UNCHECKED,
-                "The run's checkpoints are not on this machine, so they were not checked for changes.",
-            )
-        yield from (Note(Kind.LEFT_OUT, f"Left out {line}") for line in (*header.left_out, *stale))
+        yield from gaps_in(run, self.candidates)
 
     def _row(self, index: int) -> dict[str, Any]:
         scores = self.run.source_score
@@ -251,8 +205,8 @@ class Selection(Choice):
             "path": self.run.paths[index],
             "step": int(self.run.steps[index]),
             "index": index,
-            "score": _finite(self.scores[index]),
-            "source_score": None if scores is None else _finite(scores[index]),
+            "score": finite(self.scores[index]),
+            "source_score": None if scores is None else finite(scores[index]),
         }
 
     def described(self, index: int) -> str:
@@ -263,5 +217,21 @@ class Selection(Choice):
         return f"{candidate.path}  ({facts})" if candidate.path else facts
 
 
-def _finite(value: float) -> float | None:
+def gaps_in(run: Trajectories, candidates: Sequence[Candidate]) -> Iterator[Note]:
+    """The checkpoints that took no part in the choice."""
+    if expected := run.header.expected:
+        yield Note(
+            Kind.UNFINISHED, f"The sweep is unfinished: {len(run)} of {expected} checkpoints. Run it again."
+        )
+    stale = [f"{one.path}: {one.unavailable}" for one in candidates if one.unavailable]
+    if len(stale) == len(run):
+        stale.clear()
+        yield Note(
+            Kind.UNCHECKED,
+            "The run's checkpoints are not on this machine, so they were not checked for changes.",
+        )
+    yield from (Note(Kind.LEFT_OUT, f"Left out {line}") for line in (*run.header.left_out, *stale))
+
+
+def finite(value: float) -> float | None:
     return float(value) if math.isfinite(value) else None

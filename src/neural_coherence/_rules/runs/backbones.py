@@ -1,0 +1,45 @@
+"""Which run's features will serve a new head best. Each run enters with the checkpoint that it would pick."""
+
+import numpy as np
+
+from neural_coherence._errors import UndefinedRuleError
+from neural_coherence._rules.checkpoints import auto
+from neural_coherence._rules.checkpoints.outputs import effective_rank
+from neural_coherence._rules.rule import Verdict
+from neural_coherence._rules.runs.comparison import Comparison
+from neural_coherence._tasks.arrays import unit
+
+# Weights against the log source accuracy given many examples, and the count that earns half of each.
+ALIGNMENT, ALIGNMENT_COUNT = 30, 100
+RANK, RANK_COUNT = 10, 20
+
+
+def judge_backbones(runs: Comparison) -> Verdict:
+    within = [auto.judge(run, "new").scores for run in runs.runs.values()]
+    features = []
+    for (name, run), scores in zip(runs.runs.items(), within, strict=True):
+        if run.target_domain.features is None:
+            raise UndefinedRuleError(f"the run {name} has no features, since no last linear layer was found")
+        features.append(run.target_domain.features[scores.argmax()].astype(float))
+    labels, count = runs.examples.kept_classes, len(features[0])
+    if used_labels := labels is not None and 1 < len(set(labels)) < count:
+        assert labels is not None
+        found = [kernel_alignment(one, labels) for one in features]
+        weight, evidence = (
+            ALIGNMENT * count / (count + ALIGNMENT_COUNT),
+            "how well the features' likeness follows the target's labels",
+        )
+    else:
+        found = [np.log(effective_rank(one[None])[0]) for one in features]
+        weight, evidence = RANK * count / (count + RANK_COUNT), "the effective rank of the target's features"
+    by_run = runs.source.prior[runs.source_bests] + weight * np.array(found)
+    scores = np.concatenate([own - own.max() + best for own, best in zip(within, by_run, strict=True)])
+    explanation = f"starts from the source score and corrects it by {evidence}."
+    return Verdict(scores, explanation, evidence, examples=count, used_labels=used_labels)
+
+
+def kernel_alignment(features: np.ndarray, labels: np.ndarray) -> float:
+    """The correlation, over pairs of examples, between their features' cosine and having the same label."""
+    directions, pairs = unit(features - features.mean(0)), np.triu_indices(len(labels), 1)
+    cosines, is_same = (directions @ directions.T)[pairs], (labels[:, None] == labels)[pairs]
+    return float(unit(cosines - cosines.mean()) @ unit(is_same - is_same.mean()))
