@@ -24,7 +24,7 @@ class RunSettings:
     metric: str | None = None
     """Which logged metric is the source score."""
     scores: AnyPath | Sequence[float] | Mapping[int, float] | None = None
-    """A CSV file of source scores, instead of the trainer's log."""
+    """A CSV file of source scores or a TensorBoard log, instead of the trainer's own log."""
     higher_is_better: bool | None = None
     """The source score's direction, if its name does not tell."""
     weights: WeightsChoice = "auto"

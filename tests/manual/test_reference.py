@@ -37,6 +37,7 @@ INTERNAL = {
     },
     "DatasetSelection": {"evidence", "examples", *SHARED},
     "Selection": {"examples", "described", *SHARED},
+    "RunSelection": {"comparison", "described", "examples", "gaps", "rows", "standings", *SHARED},
     "Alignment": {"facts", "outcome"},
     "Diagnosis": {"facts", "findings", "to_array", "from_array"},
     "Shipment": {"facts", "on_the_source"},
@@ -114,6 +115,7 @@ def test_no_option_is_listed_that_no_command_has():
     [
         "select runs/exp1 --source data/val --target photos --average mean.pth.tar",
         "select-data a=data/photos b=data/sketches --target few --train trial.py:train",
+        "select runs/exp1 runs/exp2 --source data/val --target photos",
         "inspect runs/exp1",
         "ship runs/exp1 --source data/val --target photos --out model.pth.tar",
         "diagnose runs/exp1 --source data/val --target photos",

@@ -41,6 +41,7 @@ def images(count: int, haze: float = 0) -> tuple[Tensor, Tensor]:
 def build(root: Path) -> None:
     torch.manual_seed(0)
     _train_as_timm_would(root / "runs/exp1")
+    _train_as_timm_would(root / "runs/exp2")
     for folder in ("data/val", "data/photos"):
         _save_images(root / folder, *images(36 if "val" in folder else 12))
     _save_images(root / "data/sketches", *images(12, haze=0.6))

@@ -33,4 +33,4 @@ def test_each_optional_import_names_an_extra_that_brings_it():
     asked = set(re.findall(r'require\("(\w+)[\w.]*", "(\w+)"\)', code))
     assert {extra for _, extra in asked} >= {"timm", "transformers", "lightning", "parquet", "demo"}
     for module, extra in asked:
-        assert module in top_level(with_dependencies(EXTRAS[extra])), (module, extra)
+        assert {module, f"{module}.py"} & top_level(with_dependencies(EXTRAS[extra])).keys(), (module, extra)

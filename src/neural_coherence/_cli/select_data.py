@@ -22,7 +22,7 @@ METHOD = f"The rule: {', '.join(ENCODER_RULES)}. With --train or --trained: {', 
 @Parameter(name="*", group="Measuring")
 @dataclass(frozen=True, kw_only=True)
 class Comparing(Measuring):
-    source: Annotated[tuple[Path, ...], Absent] = ()
+    source: Annotated[tuple[str, ...], Absent] = ()
     metric: Annotated[str | None, Absent] = None
     scores: Annotated[Path | None, Absent] = None
     higher_is_better: Annotated[bool | None, Absent] = None
@@ -65,7 +65,6 @@ def select_data(
     reporting.check()
     examples = _named(candidates, "a candidate")
     names = (
-        "model",
         "device",
         "trust_pickle",
         "include",
@@ -76,7 +75,7 @@ def select_data(
         "text_column",
     )
     given = {name: getattr(options, name) for name in (*names, "max_source", "batch_size")}
-    given.update(targets=options.targets(), store=store, encoder=encoder)
+    given.update(model=options.model_of(), targets=options.targets(), store=store, encoder=encoder)
 
     from neural_coherence._datasets.encoders import IMAGE_SIZES, located
     from neural_coherence._datasets.search import select_dataset
