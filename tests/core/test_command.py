@@ -194,7 +194,6 @@ def replaced(option: str, value: str) -> list[str]:
     [
         (["nowhere", *GIVEN], "nowhere does not exist"),
         (["empty", *GIVEN], "holds no checkpoints"),
-        (["run/epoch-0.pt", *GIVEN], "Too few"),
         (["run"], "needs --source"),
         (["run", *GIVEN[2:]], "--model timm:NAME"),
         (replaced("--model", "model.py:other"), "do not fit"),
@@ -245,3 +244,9 @@ def test_help_and_stored_results_import_no_torch(ncoh):
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
     assert "--target" in done.stdout and "epoch-" in done.stdout
+
+
+def test_one_checkpoint_can_be_measured_but_gives_no_choice(files, ncoh):
+    assert "Save each epoch" in ncoh("select", "run/epoch-0.pt", *GIVEN, status=2)
+    ncoh("measure", "run/epoch-0.pt", *GIVEN, "--out", "one.ncoh")
+    assert "Too few" in ncoh("select", "one.ncoh", status=2)
