@@ -87,10 +87,9 @@ def test_bad_input_names_its_cause(ncoh, line, cause):
     ("given", "names"),
     [
         (["a/x/checkpoints", "a/y/checkpoints"], ["x", "y"]),
-        (["a/x", "a/x/y"], ["x", "x/y"]),
-        (["a/best.pt", "b/best.pt"], ["a", "b"]),
-        (["timm/resnet18", "facebook/dinov2"], ["timm/resnet18", "facebook/dinov2"]),
-        (["hf://timm/resnet18", "runs/a"], ["hf://timm/resnet18", "a"]),
+        (["r/a/x", "r/a/x/y"], ["x", "x/y"]),
+        (["r/a/best.pt", "r/b/best.pt"], ["a", "b"]),
+        (["hf://timm/resnet18", "timm/resnet50", "my/runs/a"], ["timm/resnet18", "timm/resnet50", "a"]),
         (["s3://key:secret@b/x", "s3://key:secret@b/y"], ["x", "y"]),
     ],
 )

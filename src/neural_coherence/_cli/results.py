@@ -1,5 +1,6 @@
 """A command's RUN arguments, read if they are stored results and measured if they are not."""
 
+import re
 from collections.abc import Callable, Sequence
 from functools import partial
 from os.path import commonprefix
@@ -43,7 +44,7 @@ def named(runs: Sequence[str]) -> dict[str, str]:
     if twice := [path for index, path in enumerate(paths) if path in paths[:index]]:
         raise CoherenceError(f"{twice[0]} is given twice.")
     # A hub model keeps its name, and takes no part in shortening the paths.
-    pairs = [(name or str(as_path(place)) * place.startswith("hf://"), place) for name, place in pairs]
+    pairs = [(name or _hub_name(place), place) for name, place in pairs]
     unnamed = [path.parts for path, (name, _) in zip(paths, pairs, strict=True) if not name]
     start = len(commonprefix([parts[:-1] for parts in unnamed]))  # noqa: RUF071 (of tuples)
     end = len(commonprefix([parts[start + 1 :][::-1] for parts in unnamed]))  # noqa: RUF071
@@ -53,6 +54,11 @@ def named(runs: Sequence[str]) -> dict[str, str]:
         if found.setdefault(name, place) != place:
             raise CoherenceError(f"Two runs are called {name}. Write NAME=PATH to tell them apart.")
     return found
+
+
+def _hub_name(place: str) -> str:
+    is_on_the_hub = re.fullmatch(r"(hf://)?[\w.-]+/[\w.-]+(@.*)?", place) and not Path(place).parent.exists()
+    return place.removeprefix("hf://") if is_on_the_hub else ""
 
 
 def sweeps_of(runs: Sequence[str], options: Measuring, may_be_one_model: bool) -> "dict[str, Sweep]":

@@ -55,7 +55,8 @@ def defined(method: str) -> Iterator[None]:
     try:
         yield
     except UndefinedRuleError as error:
-        raise UndefinedRuleError(f"The rule {method} is undefined here: {error}. Use method auto.") from None
+        advice = " Use method auto." * (method != "auto")
+        raise UndefinedRuleError(f"The rule {method} is undefined here: {error}.{advice}") from None
 
 
 def rule_named(method: str, rules: Mapping[str, Rule[Evidence]], head: str = "reuse") -> Rule[Evidence]:

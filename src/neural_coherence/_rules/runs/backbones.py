@@ -19,7 +19,7 @@ def judge_backbones(runs: Comparison) -> Verdict:
     features = []
     for (name, run), scores in zip(runs.runs.items(), within, strict=True):
         if run.target_domain.features is None:
-            raise UndefinedRuleError(f"the run {name} has no features, since no last linear layer was found")
+            raise UndefinedRuleError(f"the run {name} has no features to compare")
         features.append(run.target_domain.features[scores.argmax()].astype(float))
     labels, count = runs.examples.kept_classes, len(features[0])
     if used_labels := labels is not None and 1 < len(set(labels)) < count:

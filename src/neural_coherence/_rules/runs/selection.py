@@ -155,7 +155,8 @@ class RunSelection(Choice):
 
     def described(self) -> str:
         """The pick, in words."""
-        return f"{self.name}: {self.within.described(self.within.index)}"
+        step = f"step {self.step}" * (len(self.within.run) > 1 or self.path is None)
+        return f"{self.name}: " + (f"{self.path}" + f"  ({step})" * bool(step) if self.path else step)
 
     def standings(self) -> Facts:
         """The ranking, in words."""
@@ -222,7 +223,7 @@ class RunSelection(Choice):
         yield "Evidence", self.evidence
         if usual:
             pick = "the same" if usual.order[0] == self.order[0] else usual.described()
-            yield "Source val", f"{pick}, by {self.comparison.source.name}"
+            yield "Source val", f"by {self.comparison.source.name}, {pick}"
         yield from self.standings()
 
     def _unsteadiness(self) -> str:
