@@ -14,6 +14,7 @@ from neural_coherence._shift.reference import Observation
 from ..checkpoints.plan import Target
 from ..shipping import contestants, scoring, workspace
 from ..shipping.library import examples_of, reference_of
+from ..shipping.rivals import Adapt
 from .draws import draws
 
 CHECKPOINTS = 6
@@ -26,6 +27,10 @@ class Workspace(workspace.Workspace):
         """Of the checkpoints that take part: evenly spaced, up to the last."""
         every = len(self.checkpoints) // CHECKPOINTS
         return list(range(every - 1, len(self.checkpoints), every))
+
+    @cached_property
+    def _aligners(self) -> dict[int, Adapt]:
+        return {}
 
     def answers(self, targets: Sequence[Target]) -> dict[str, np.ndarray]:
         """The logits [checkpoint, example, class] of each part, and its labels under `PART/labels`."""
@@ -63,7 +68,9 @@ class Workspace(workspace.Workspace):
 
         def align() -> float:
             model = self.load([self.indices[checkpoint]])
-            contestants.align(model, self.splits.validation)(self.splits.pool(target)[torch.from_numpy(rows)])
+            if checkpoint not in self._aligners:  # each reads the source once
+                self._aligners[checkpoint] = contestants.align(model, self.splits.validation)
+            self._aligners[checkpoint](self.splits.pool(target)[torch.from_numpy(rows)])
             return scoring.accuracy(model, self.splits.test(target), target.dataset)
 
         return self.kept(f"aligned.{checkpoint}.{target.name}.{zlib.crc32(rows.tobytes())}", align)

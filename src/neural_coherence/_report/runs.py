@@ -22,7 +22,7 @@ COLUMNS = {
 }
 CAPTION = (
     "Each run's best checkpoint, in the rule's own units. A bar is one standard error over halves of the "
-    "target examples; a run whose bar reaches 0 might come first on other examples."
+    "target examples; a run whose bar comes near 0 might come first on other examples."
 )
 
 
