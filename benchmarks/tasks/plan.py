@@ -51,10 +51,9 @@ _CAUSAL = [
     ("test", "imdb", ("amazon_dvd", "ner_btc", "amazon_electronics"), "full", 5e-5),
     ("test", "ner_btc", ("tweets", "amazon_books", "sst2"), "lora", 1e-3),
 ]
-_MASKED = [
-    ("development", "amazon_books", ("amazon_kitchen", "sst2", "amazon_dvd"), "full", 1e-4),
+_MASKED = [  # nothing was chosen for these
+    ("test", "amazon_books", ("amazon_kitchen", "sst2", "amazon_dvd"), "full", 1e-4),
     ("test", "tweets", ("ner_wnut17", "imdb", "amazon_kitchen"), "full", 1e-4),
-    ("test", "amazon_electronics", ("amazon_kitchen", "tweets", "imdb"), "full", 5e-5),
 ]
 _TAGGING = [
     ("development", "ner_wnut17", ("ner_btc", "typos", "no punctuation"), "full", 2e-4),

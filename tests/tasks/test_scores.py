@@ -6,7 +6,9 @@ import numpy as np
 import pyarrow
 import pyarrow.parquet
 import pytest
+import timm
 import torch
+import transformers
 from core.small import record, rows
 from sklearn import metrics
 from tasks.models import TAGS, TEXTS, bert, mlp, segmenter, tokenizer
@@ -131,3 +133,20 @@ def test_values_and_lists_of_labels_from_files(tmp_path):
     lines = (f"{text};{value}".replace(".", ",") for text, value in zip(TEXTS, values, strict=True))
     (tmp_path / "a.csv").write_text("text;label\n" + "\n".join(lines))
     assert score(model, tmp_path / "a.csv", preprocess=own) == ("R squared", expected)
+
+
+@torch.no_grad()
+def test_an_embeddings_features_are_its_own_output():
+    def features(model, examples, **options):
+        return record(model.eval(), examples, examples, **options).target_domain.features[0]
+
+    model, own = bert("Model"), tokenizer()
+    means = [model(**own(text, return_tensors="pt")).last_hidden_state[0].mean(0) for text in TEXTS]
+    np.testing.assert_allclose(features(model, TEXTS, preprocess=own), torch.stack(means), atol=1e-5)
+    sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "image_size": 28}
+    model, images = transformers.Dinov2Model(transformers.Dinov2Config(**sizes)), rows(4, 3, 28, 28)
+    np.testing.assert_allclose(features(model, images), model(images).pooler_output, atol=1e-5)
+    model = timm.create_model("test_resnet", num_classes=0)
+    np.testing.assert_allclose(features(model, images), model(images), atol=1e-5)
+    maps = features(model, images, task="embedding", forward=lambda net, batch: net.forward_features(batch))
+    np.testing.assert_allclose(maps, model(images), atol=1e-5)

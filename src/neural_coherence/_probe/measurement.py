@@ -16,7 +16,7 @@ from neural_coherence._examples.sets import ExampleSets, role_of
 from neural_coherence._models.batching import MAX_BATCH, uses_batch_statistics
 from neural_coherence._models.by_name import BuiltModel
 from neural_coherence._models.calling import unwrapped
-from neural_coherence._probe.collectors import Collector, Features
+from neural_coherence._probe.collectors import Collector
 from neural_coherence._probe.moments import Moments
 from neural_coherence._probe.probe import Probe
 from neural_coherence._probe.readout import Readout
@@ -119,18 +119,18 @@ class Measurement:
         vars(twin).pop("compared_source", None)
         return twin
 
-    def read(self, with_accuracy: bool, source_groups: int = 0) -> Arrays:
+    def read(self, with_accuracy: bool) -> Arrays:
         """One checkpoint's numbers, and `with_accuracy` the task's own source score."""
         probe, layer_map = self.probe, self.probe.layer_map
         moments = partial(Moments, layer_map.layers, self._reducer, probe.caller)
         found = {SOURCE: {"moments": np.empty((0, 4))}}
         with probe.caller.evaluating():
             if self._reads_source:
-                found[SOURCE] = probe.run(self.source, SOURCE, moments(groups=source_groups))
+                found[SOURCE] = probe.run(self.source, SOURCE, moments(groups=0))
             for name, examples in self.targets.items():
                 collectors: list[Collector] = [moments(groups=self._groups)]
                 collectors += self.readout.outputs(examples, role_of(name), self.kept[name])
-                collectors += [Features(self.kept[name], layer_map.head)] if layer_map.head else []
+                collectors += self.readout.features(self.kept[name])
                 found[target_key(name)] = probe.run(examples, role_of(name), *collectors)
         if (
             probe.caller.device.type != "cpu"

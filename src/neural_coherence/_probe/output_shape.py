@@ -11,7 +11,7 @@ from torch.overrides import TorchFunctionMode
 from neural_coherence._examples import Batch, Examples
 from neural_coherence._examples.batches import real_tokens, token_ids, with_ids
 from neural_coherence._examples.model_hints import comes_from, transformers_config
-from neural_coherence._models.layout import first_tensor
+from neural_coherence._models.layout import Layout, first_tensor
 from neural_coherence._probe.probe import Probe
 from neural_coherence._probe.task_clues import Clue
 
@@ -35,6 +35,20 @@ def output_of(returned: object, count: int) -> Tensor | None:
     if returned.shape[:1] != (count,):
         return None
     return returned[:, None] if returned.ndim == 1 else returned
+
+
+def embedding_of(returned: object, count: int, mask: Tensor | None) -> Tensor | None:
+    """[example, width]: the model's own vector, or else the mean over real tokens or over a map."""
+    if isinstance(returned, Mapping):
+        own = [key for key in returned if key == "sentence_embedding" or str(key).endswith("_embeds")]
+        # A text model's pooler is trained only for the next sentence, if at all.
+        keys = [*own, *["pooler_output"] * (mask is None), "last_hidden_state", *OUTPUT_KEYS, *returned]
+        returned = next((returned[key] for key in keys if returned.get(key) is not None), None)
+    if (values := output_of(returned, count)) is None or values.ndim == 2:
+        return values
+    if values.ndim > 3:
+        return values.float().flatten(2).mean(2)
+    return values.float().mean(1) if mask is None else Layout(token_axes=(2,)).flatten(values, count, mask)
 
 
 class FirstLook:

@@ -15,8 +15,8 @@ from neural_coherence._examples.labels import as_indices, label_notes, numbered,
 from neural_coherence._examples.model_hints import transformers_config
 from neural_coherence._examples.sets import ExampleSets
 from neural_coherence._probe import task_clues
-from neural_coherence._probe.collectors import KEPT_WIDTH, Rows
-from neural_coherence._probe.output_shape import FirstLook, output_of
+from neural_coherence._probe.collectors import KEPT_WIDTH, Features, Rows
+from neural_coherence._probe.output_shape import FirstLook, embedding_of, output_of
 from neural_coherence._probe.probe import Probe
 from neural_coherence._results.entries import Arrays, ExampleInfo
 from neural_coherence._results.notes import Kind, Note
@@ -83,6 +83,12 @@ class Readout:
         """The collector for a pass over these examples, if the task has outputs to keep."""
         kept = np.arange(len(examples)) if kept is None else kept
         return [Outputs(self, examples, role, kept)] if self.keeps_outputs else []
+
+    def features(self, kept: np.ndarray) -> list[Rows]:
+        """The collector of what a new head would be given, if the model shows that."""
+        if self.task.name == "embedding":
+            return [Embeddings(kept)]
+        return [Features(kept, head)] if (head := self._probe.layer_map.head) else []
 
     def predict(self, examples: Examples, role: str) -> np.ndarray:
         with self._probe.caller.evaluating():
@@ -192,3 +198,12 @@ class Answers(Outputs):
 
     def _reduced(self, outputs: Tensor) -> Tensor:
         return torch.from_numpy(self._readout.task.predict(outputs.cpu().numpy()))
+
+
+class Embeddings(Rows):
+    name = Features.name
+
+    def end(self, returned: object) -> None:
+        values = embedding_of(returned, len(self.rows), self.mask)
+        if values is not None and values.shape[1] <= KEPT_WIDTH:
+            self.batches.append(values[self.kept_rows].float())

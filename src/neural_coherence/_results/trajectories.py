@@ -224,7 +224,10 @@ class Trajectories:
             if not listed:
                 numbers = {name: one for name, one in entry.arrays.items() if not name.startswith(DIAGNOSIS)}
                 columns = {name: np.empty((most, *one.shape), one.dtype) for name, one in numbers.items()}
-            columns = {name: column for name, column in columns.items() if name in entry.arrays}
+            shapes = {name: one.shape for name, one in entry.arrays.items()}
+            columns = {
+                name: column for name, column in columns.items() if shapes.get(name) == column.shape[1:]
+            }
             for name, column in columns.items():
                 column[len(listed)] = entry.arrays[name]
             listed.append(replace(entry, arrays={}))

@@ -13,7 +13,6 @@ if TYPE_CHECKING:
 
 class Binary(Classification):
     name = "binary"
-    weight, labelled_weight = 3, 8
 
     def extract(self, response: Response) -> "Tensor":
         logits = response.logits.reshape(-1, 1)

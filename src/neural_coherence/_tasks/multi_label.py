@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 class MultiLabel(Task):
     name, metric = "multi-label", "F1"
-    weight, labelled_weight = 1, 0.05
+    labelled_weight = 0.05
 
     def extract(self, response: Response) -> "Tensor":
         return response.logits

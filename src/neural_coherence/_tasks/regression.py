@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 class Regression(Task):
     name, metric = "regression", "R squared"
-    weight, labelled_weight = 2, 0.05
+    labelled_weight = 0.05
 
     def extract(self, response: Response) -> "Tensor":
         values = response.output.float()

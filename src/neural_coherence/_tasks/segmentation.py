@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 class Segmentation(Dense):
     name, metric = "segmentation", "mIoU"
-    weight, labelled_weight = 1, 0.05
+    labelled_weight = 0.05
 
     def extract(self, response: Response) -> "Tensor":
         kept = Response(on_grid(response.output, response.output.shape[1:]).mT, None, response.is_squashed)
