@@ -2,7 +2,7 @@
 
 search      the entry points
 samples     a dataset's size and kind, and examples of bounded cost
-encoders    the pretrained network for them; `encoding` runs it
+encoders    the pretrained network for them; `encoding` runs it, and keeps what `channels` gathers
 examples    the candidates' and targets' examples, checked before anything is trained
 profiles    statistics of the inputs, which show a target that is like no candidate
 trainers    where a mixture's model comes from: the user's function, or models trained already

@@ -13,17 +13,18 @@ from neural_coherence._datasets.samples import SECONDS, Modality
 from neural_coherence._errors import CoherenceError
 from neural_coherence._examples.model_hints import transformers_config
 from neural_coherence._models.by_name import BuiltModel
-from neural_coherence._models.calling import Forward, usual_forward
+from neural_coherence._models.calling import Forward, unwrapped, usual_forward
 from neural_coherence._models.weights import load_weights
 from neural_coherence._settings import AnyPath, RunSettings
+from neural_coherence._urls import as_path, is_url
 
 DEFAULTS = {
-    Modality.IMAGES: "facebook/dinov2-small",
-    Modality.TEXT: "sentence-transformers/all-MiniLM-L6-v2",
-    Modality.OTHER_SCRIPTS: "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
-    Modality.AUDIO: "openai/whisper-tiny",
+    Modality.IMAGES: "hf://facebook/dinov2-small",
+    Modality.TEXT: "hf://sentence-transformers/all-MiniLM-L6-v2",
+    Modality.OTHER_SCRIPTS: "hf://sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+    Modality.AUDIO: "hf://openai/whisper-tiny",
 }
-IMAGE_SIZES = {DEFAULTS[Modality.IMAGES]: 112}  # a quarter of the work of its own 224
+IMAGE_SIZES = {"facebook/dinov2-small": 112}  # a quarter of the work of its own 224
 WHISPER_POSITIONS = 50 * SECONDS
 
 
@@ -43,12 +44,24 @@ def located(encoder: AnyPath) -> Sequence[AnyPath]:
     return [found] if isinstance(found, str | PathLike) else found
 
 
-def load_saved(location: AnyPath, name: str, spec: str | None, settings: RunSettings) -> BuiltModel:
-    """A hub model, a model's folder or a checkpoint, with its weights. No code of theirs is run."""
+def name_of(encoder: nn.Module | AnyPath) -> str:
+    """Without a URL's credentials."""
+    if isinstance(encoder, nn.Module):
+        return type(encoder).__name__
+    return str(as_path(encoder) if is_url(encoder) else encoder).removeprefix("hf://")
+
+
+def built_encoder(encoder: nn.Module | AnyPath, spec: str | None, settings: RunSettings) -> BuiltModel:
+    """The user's module; or a hub model, a model's folder or a checkpoint, of which no code is run."""
+    if isinstance(encoder, nn.Module):
+        return BuiltModel(unwrapped(encoder), forward=_encoding_half(unwrapped(encoder)))
+    if not isinstance(encoder, str | PathLike):
+        raise CoherenceError(f"encoder must be a name, a path or a module, not a {type(encoder).__name__}.")
     try:
-        return loaded(open_run(located(location), settings, read_log=False), spec)
+        built = _shortened(loaded(open_run(located(encoder), settings, read_log=False), spec))
     except CoherenceError as error:
-        raise type(error)(f"Cannot use the encoder {name}. {error}") from error
+        raise type(error)(f"Cannot use the encoder {name_of(encoder)} (--encoder). {error}") from error
+    return replace(built, forward=built.forward or _encoding_half(built.model))
 
 
 def loaded(saved: SavedRun, spec: str | None) -> BuiltModel:
@@ -57,7 +70,7 @@ def loaded(saved: SavedRun, spec: str | None) -> BuiltModel:
     return replace(built, description="")
 
 
-def shortened(built: BuiltModel) -> BuiltModel:
+def _shortened(built: BuiltModel) -> BuiltModel:
     """Whisper for clips of a few seconds: its window of 30 would be mostly padding, and most of the work."""
     if getattr(transformers_config(built.model), "model_type", None) != "whisper":
         return built
@@ -71,7 +84,7 @@ def shortened(built: BuiltModel) -> BuiltModel:
     )
 
 
-def encoding_half(model: nn.Module) -> Forward | None:
+def _encoding_half(model: nn.Module) -> Forward | None:
     """How to call a model with a decoder, which has nothing to decode here."""
     if not getattr(getattr(model, "config", None), "is_encoder_decoder", False):
         return None

@@ -36,9 +36,9 @@ class Modality(StrEnum):
 
 SHORTENED = {
     **dict.fromkeys(
-        (Modality.TEXT, Modality.OTHER_SCRIPTS), f"Texts are read up to {CHARACTERS} characters."
+        (Modality.TEXT, Modality.OTHER_SCRIPTS), f"A long text is cut to its middle {CHARACTERS} characters."
     ),
-    Modality.AUDIO: f"Clips are cut or repeated to {SECONDS} s.",
+    Modality.AUDIO: f"Clips are cut or repeated to {SECONDS} s. On speech, brief trainings have picked better.",
 }
 
 
@@ -81,7 +81,8 @@ def modality_of(samples: Mapping[str, Sample]) -> Modality:
     roles = {_modality(sample.head[0]): role for role, sample in samples.items() if sample.head}
     if len(roles) > 1:
         found = ", but ".join(f"the {role} examples are {kind}" for kind, role in roles.items())
-        raise CoherenceError(f"All examples must be of one kind: {found}.")
+        hint = " Pixels count as images if they are bytes, or lie from 0 to 1." * (Modality.NUMBERS in roles)
+        raise CoherenceError(f"All examples must be of one kind: {found}.{hint}")
     modality = next(iter(roles), Modality.NUMBERS)
     is_foreign = modality == Modality.TEXT and not all(_is_latin(one.head) for one in samples.values())
     return Modality.OTHER_SCRIPTS if is_foreign else modality
@@ -99,7 +100,7 @@ def _is_latin(texts: list[object]) -> bool:
 
 def _as_text(raw: object) -> object:
     if isinstance(raw, Chat):
-        return "\n".join(message["content"] for message in raw.messages)
+        return "\n".join(message["content"] for message in raw.messages if message["role"] != "system")
     return " ".join(raw.words) if isinstance(raw, Words) else raw
 
 
@@ -110,14 +111,20 @@ def _length(raw: object) -> int:
 
 def _plain(raw: Any) -> object:
     if isinstance(raw, str):
-        return raw.strip()[:CHARACTERS]
+        return _middle(raw.strip(), CHARACTERS)
     if isinstance(raw, Audio):
-        # The middle of a long clip. A short one is repeated, since silence would stand for its length.
-        length = SECONDS * raw.rate
-        start = max(0, len(raw.samples) - length) // 2
-        return Audio(np.resize(raw.samples[start:], length), raw.rate, SECONDS)
+        # A short clip is repeated, since silence would stand for its length.
+        return Audio(
+            np.resize(_middle(raw.samples, SECONDS * raw.rate), SECONDS * raw.rate), raw.rate, SECONDS
+        )
     values = raw.values if isinstance(raw, ArrayRow) else raw
     return (is_array(values) and _picture(torch.as_tensor(values).detach().cpu())) or raw
+
+
+def _middle(whole: Any, length: int) -> Any:
+    """Beginnings are often alike: a header, a licence or silence."""
+    start = max(0, len(whole) - length) // 2
+    return whole[start : start + length]
 
 
 def _picture(pixels: torch.Tensor) -> Image | None:

@@ -23,10 +23,10 @@ def why_no_halves(choice: Choice) -> str:
         return "The target examples had no say in this pick." + " Pass 5 or more that differ." * bool(
             choice.verdict.warnings
         )
+    if (choice.examples.count or FEWEST_TO_HALVE) < FEWEST_TO_HALVE:
+        return "Resampling needs at least 3 target examples. Five or more are better."
     if not choice.examples.groups:
         return "Bare moments cannot be resampled. nc.measure and nc.Recorder keep what that takes."
-    if (choice.examples.count or 0) < FEWEST_TO_HALVE:
-        return "Resampling needs at least 3 target examples. Five or more are better."
     if choice.examples.groups < FEWEST_TO_HALVE:
         return "The target examples were kept in fewer than 3 groups. Measure again without groups=."
     return "The rule is undefined on every half of the target examples. Pass more of them."
