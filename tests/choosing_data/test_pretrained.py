@@ -152,6 +152,12 @@ def test_excerpts_of_a_large_file_are_whole_records_from_all_over_it(suffix, tmp
     assert np.mean([texts.index(one) for one in found]) == pytest.approx(len(texts) / 2, rel=0.1)
 
 
+def test_a_large_table_under_a_title_is_read_whole(tmp_path, monkeypatch):
+    monkeypatch.setattr(excerpts, "LARGE_BYTES", 10)
+    (path := tmp_path / "titled.csv").write_text("Reviews,\ntext,label\n" + "good,1\nbad,0\n" * 20)
+    assert list_paths([str(path)], None, roughly=True).total == 40
+
+
 def test_with_trainings_noise_is_told_from_pictures_by_the_pixels_alone():
     def smooth(side, count):
         return nn.functional.interpolate(torch.rand(count, 3, side, side), 16, mode="bilinear")

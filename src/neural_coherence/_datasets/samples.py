@@ -38,7 +38,7 @@ SHORTENED = {
     **dict.fromkeys(
         (Modality.TEXT, Modality.OTHER_SCRIPTS), f"A long text is cut to its middle {CHARACTERS} characters."
     ),
-    Modality.AUDIO: f"Clips are cut or repeated to {SECONDS} s. On speech, brief trainings have picked better.",
+    Modality.AUDIO: f"Clips are cut or repeated to {SECONDS} s. On speech, trainings pick better.",
 }
 
 

@@ -9,6 +9,7 @@ from itertools import accumulate, islice
 from pathlib import Path
 from typing import IO, Any
 
+from neural_coherence._errors import CoherenceError
 from neural_coherence._examples.files.text import list_records
 from neural_coherence._examples.listing import Listing, spread
 
@@ -30,11 +31,9 @@ def list_excerpts(kind: str, files: Sequence[str], text_column: str | None) -> L
             index = bisect_right(starts, place) - 1
             with Path(files[index]).open("rb") as file:
                 found += _record_after(place - starts[index], file, kind)
-    except (ValueError, RecursionError, csv.Error):
+        few = list_records(Path(files[0]), [record for record, _ in found], text_column)
+    except (ValueError, RecursionError, csv.Error, CoherenceError):  # a whole reading copes, or says why not
         return None
-    if not found:
-        return None
-    few = list_records(Path(files[0]), [record for record, _ in found], text_column)
     total = round(starts[-1] * few.total / sum(size for _, size in found))
     where = files[0] + f" and {len(files) - 1:,} more" * (len(files) > 1)
     notes = (few.notes[0], f"Only excerpts of {where} are read. They suggest {total:,} examples.")
