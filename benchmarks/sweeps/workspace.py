@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -85,4 +86,5 @@ def _of_rows(seen: Observation, rows: np.ndarray) -> Observation:
     """As if only these had been read, up to as many as the library reads."""
     rows = rows[:TARGET_EXAMPLES]
     moments = {name: one[:, rows] for name, one in seen.moments.items()}
-    return Observation(seen.examples.sample(len(rows)), moments, seen.logits[rows], seen.features[rows])
+    kept = {"logits": seen.logits[rows], "features": seen.features[rows]}
+    return replace(seen, examples=seen.examples.sample(len(rows)), moments=moments, **kept)

@@ -76,6 +76,14 @@ def test_classes_are_lined_up_by_name(folders):
         nc.select_checkpoint(runs | {"frail": other})
 
 
+def test_names_that_repeat_or_are_spelt_otherwise_move_no_class(runs):
+    spellings = {"robust": [*"aabcde"], "frail": ["a, first", "a", *"bcd", "other"]}
+    named = {
+        name: replace(run, header=replace(run.header, classes=spellings[name])) for name, run in runs.items()
+    }
+    assert nc.select_checkpoint(named).to_dict() == nc.select_checkpoint(runs).to_dict()
+
+
 def test_an_accuracy_is_one_in_any_name_and_unit(runs, tmp_path):
     folders = saved_sweep(tmp_path, metric="eval_top1", scored=lambda share: 100 * min(share, 0.97) - 1)
     choice = nc.select_checkpoint(measured(folders, source=SOURCE[0]), "source-val")
@@ -119,6 +127,9 @@ def test_backbones_need_not_have_the_same_outputs(folders, tmp_path):
 def test_what_cannot_be_compared_is_refused(runs, folders):
     with pytest.raises(nc.CoherenceError, match="different target examples"):
         nc.select_checkpoint(runs | measured({"frail": folders["frail"]}, target=TWENTY[0][:7]))
+    turned = measured({"frail": folders["frail"]}, target=(TWENTY[0].flip(0), TWENTY[1].flip(0)))
+    with pytest.raises(nc.CoherenceError, match="same order"):
+        nc.select_checkpoint(measured({"robust": folders["robust"]}, target=TWENTY) | turned)
     with pytest.raises(nc.UndefinedRuleError, match="one run"):
         nc.select_checkpoint(runs, "paper")
     with pytest.raises(nc.CoherenceError, match=r"nc\.measure"):

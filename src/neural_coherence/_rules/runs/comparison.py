@@ -1,5 +1,6 @@
 """Several runs on the same target examples: all that a rule sees when it chooses among them."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -14,6 +15,7 @@ from neural_coherence._results.trajectories import Trajectories
 from neural_coherence._rules.rule import Head
 from neural_coherence._rules.runs.source_scale import SourceScale, common_scale
 from neural_coherence._tasks import TASKS
+from neural_coherence._tasks.classification import Classification
 from neural_coherence._tasks.embedding import Embedding
 from neural_coherence._tasks.masked_lm import MaskedLM
 from neural_coherence._tasks.multi_label import MultiLabel
@@ -39,7 +41,7 @@ class Comparison:
         found = cls(runs, head, common_scale(runs))
         if head == "new":
             return found
-        _check_alike(runs, "are for different tasks", lambda run: run.header.task, AS_BACKBONES)
+        _check_alike(runs, "are for different tasks", _task, AS_BACKBONES)
         _check_alike(runs, "have different outputs", _outputs, AS_BACKBONES)
         if found.source.conflict and not found.task.labels_itself:
             raise CoherenceError(
@@ -47,7 +49,10 @@ class Comparison:
                 "all of them logged with --metric or, for classifiers, pass labelled source examples, "
                 "32 or more."
             )
-        return replace(found, runs=_with_classes_in_one_order(runs))
+        ordered = _with_classes_in_one_order(runs)
+        if found.task.has_classes:
+            _check_same_labels(ordered)
+        return replace(found, runs=ordered)
 
     @property
     def task(self) -> Task:
@@ -109,8 +114,22 @@ def _check_alike(
         raise CoherenceError(f"The runs {fault} ({listed}). {advice}")
 
 
+def _check_same_labels(runs: Mapping[str, Trajectories]) -> None:
+    targets = (run.target_domain for run in runs.values())
+    if len({tuple(one.labels) for one in targets if one.labels is not None and one.labels_are_outputs}) > 1:
+        raise CoherenceError(
+            "The runs' target labels differ. Measure all on the same examples in the same order, and name "
+            "the classes if the runs number them differently."
+        )
+
+
 def _size(run: Trajectories) -> str:
     return counted(run.target_domain.count or 0, "example")
+
+
+def _task(run: Trajectories) -> str:
+    """One logit is kept as two, so a binary model compares with any classifier of two classes."""
+    return Classification.name if TASKS[run.header.task].has_classes else run.header.task
 
 
 def _outputs(run: Trajectories) -> str:
@@ -130,15 +149,22 @@ def _with_classes_in_one_order(runs: Mapping[str, Trajectories]) -> dict[str, Tr
         return ordered
     first, wanted = next(iter(named.items()))
     for name, own in named.items():
-        if not any(one and one != there and one in wanted for one, there in zip(own, wanted, strict=False)):
+        places, wanted_places = _places(own), _places(wanted)
+        if all(wanted_places.get(one, place) == place for one, place in places.items()):
             continue
-        if sorted(own) != sorted(wanted) or len(set(own)) < len(own):
+        if places.keys() != wanted_places.keys() or len(places) < len(own):
             raise CoherenceError(
                 f"The runs have different classes ({first}: {first_of(wanted, 5)}; "
                 f"{name}: {first_of(own, 5)}). {AS_BACKBONES}"
             )
-        ordered[name] = _with(runs[name], _reordered(runs[name], np.array([*map(own.index, wanted)])))
+        ordered[name] = _with(runs[name], _reordered(runs[name], np.array([*map(places.get, wanted)])))
     return ordered
+
+
+def _places(classes: Sequence[str]) -> dict[str, int]:
+    """Of the names that tell a class. ImageNet has two cranes."""
+    counts = Counter(classes)
+    return {name: index for index, name in enumerate(classes) if name and counts[name] == 1}
 
 
 def _reordered(run: Trajectories, order: np.ndarray) -> Domain:
