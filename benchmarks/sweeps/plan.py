@@ -33,16 +33,15 @@ RATES = (0.3, 1, 3)  # times the network's usual one
 @dataclass(frozen=True)
 class Sweep:
     source: str
-    kind: str  # what differs between its runs: "networks" or "settings"
     runs: tuple[Run, ...]
     targets: tuple[Target, ...]
 
 
 def sweeps(split: str) -> list[Sweep]:
     corruptions, seeds = itertools.cycle(shipping.IMAGE_CORRUPTIONS[split]), itertools.count(100)
-    found = [("networks", _networks(split, source, seeds)) for source in NETWORKS[split]]
-    found += [("settings", _settings(split, source, seeds)) for source in SETTINGS[split]]
-    return [Sweep(runs[0].source, kind, runs, _targets(runs[0], corruptions)) for kind, runs in found]
+    found = [_networks(split, source, seeds) for source in NETWORKS[split]]
+    found += [_settings(split, source, seeds) for source in SETTINGS[split]]
+    return [Sweep(runs[0].source, runs, _targets(runs[0], corruptions)) for runs in found]
 
 
 def _networks(split: str, source: str, seeds: Iterator[int]) -> tuple[Run, ...]:

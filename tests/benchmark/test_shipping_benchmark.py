@@ -25,14 +25,18 @@ CLEAN, BRIGHT = Target("no-shift", "colours"), Target("corruption", "colours", "
 RUN = Run("test", "scratch", "colours", "resnet", "adamw", "cosine", 3e-3, 0, 40, 16, 4, 8, (CLEAN, BRIGHT))
 
 
-def test_ship_undoes_a_brightening_and_the_benchmark_resumes(tmp_path, monkeypatch):
+def write_colours(folder):
     generator = np.random.default_rng(0)
     labels, cells = generator.integers(3, size=300), []
     for label in labels:
         pixels = generator.integers(100, 150, size=(8, 8, 3)) + 30 * np.eye(3)[label]
         Image.fromarray(pixels.astype(np.uint8)).save(buffer := io.BytesIO(), "png")
         cells.append({"bytes": buffer.getvalue()})
-    pq.write_table(pa.table({"image": cells, "label": labels}), tmp_path / "colours.parquet")
+    pq.write_table(pa.table({"image": cells, "label": labels}), folder / "colours.parquet")
+
+
+def test_ship_undoes_a_brightening_and_the_benchmark_resumes(tmp_path, monkeypatch):
+    write_colours(tmp_path)
     run = replace(RUN, sizes=Sizes(test=40, validation=128, pool=40, train=90))
     arguments = run, list(CONTESTANTS), [5, 20], Catalog(tmp_path), tmp_path / "cache"
 
