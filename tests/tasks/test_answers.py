@@ -94,7 +94,7 @@ def test_the_checkpoint_that_leaves_the_others_agrees_least(task):
     )
     if task == "segmentation":
         outputs = np.exp(outputs) / np.exp(outputs).sum(-1, keepdims=True)
-    agreement = TASKS[task].agreement(outputs, TASKS[task].consensus(outputs, np.zeros(5), None))
+    agreement = TASKS[task].agreement(outputs, TASKS[task].consensus(outputs, np.zeros(5)))
     assert agreement.shape == (5, 20) and 0 <= agreement.min() < agreement.max() <= 1 + 1e-6
     assert agreement.mean(1).argmin() == 2
 

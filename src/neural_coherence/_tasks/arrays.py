@@ -17,10 +17,6 @@ def sigmoid(logits: np.ndarray) -> np.ndarray:
     return np.asarray(0.5 + 0.5 * np.tanh(logits / 2))
 
 
-def one_hot(labels: np.ndarray, classes: int) -> np.ndarray:
-    return np.asarray(labels[..., None] == np.arange(classes))
-
-
 def f1(both: np.ndarray, predicted: np.ndarray, true: np.ndarray) -> np.ndarray:
     """From three counts."""
     return np.asarray(2 * both / np.maximum(predicted + true, 1e-30))

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from neural_coherence._tasks.arrays import centred_rows, in_parts, one_hot, softmax
+from neural_coherence._tasks.arrays import centred_rows, in_parts, softmax
 from neural_coherence._tasks.response import Response
-from neural_coherence._tasks.task import AGREEING, Task, trust, voted, with_labels
+from neural_coherence._tasks.task import AGREEING, Task, Weighed, trust, voted
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -40,10 +40,9 @@ class Classification(Task):
     def score(self, predicted: np.ndarray, labels: np.ndarray) -> float:
         return float((predicted == labels).mean())
 
-    def consensus(self, outputs: np.ndarray, prior: np.ndarray, labels: np.ndarray | None) -> np.ndarray:
+    def consensus(self, outputs: np.ndarray, prior: np.ndarray) -> np.ndarray:
         logits = centred_rows(voted(outputs, prior))
-        guess = softmax(logits - logits.mean(0))
-        return guess if labels is None else with_labels(guess, one_hot(labels, guess.shape[1]))
+        return softmax(logits - logits.mean(0))
 
     def agreement(self, outputs: np.ndarray, consensus: np.ndarray) -> np.ndarray:
         """The Bhattacharyya coefficient."""
@@ -52,10 +51,18 @@ class Classification(Task):
             lambda part: np.einsum("tnc,nc->tn", np.sqrt(softmax(part / SOFTENING)), roots), outputs
         )
 
-    def by_labels(self, outputs: np.ndarray, labels: np.ndarray, agreement: np.ndarray) -> np.ndarray:
-        """An accuracy on a few examples is too coarse."""
-        return np.asarray(trust(len(labels) - 1) * agreement.mean(1))
+    def weigh(self, outputs: np.ndarray, prior: np.ndarray, labels: np.ndarray | None) -> Weighed:
+        count, guess = outputs.shape[1], self.consensus(outputs, prior)
+        if labels is not None:
+            # A guess also says which other classes are near, so even true labels do not replace it.
+            guess *= 1 - trust(count)
+            guess[np.arange(count), labels] += trust(count)
+        weight = self.weight * self.variety(outputs, prior) ** 2 if labels is None else self.labelled_weight
+        agreement = self.agreement(outputs, guess)
+        # The bias that all examples share is estimated from them, which costs one example's evidence.
+        correction = weight * trust(count - 1) * agreement.mean(1)
+        return Weighed(correction, {"agreement": agreement, "consensus": self.predict(guess)})
 
     def variety(self, outputs: np.ndarray, prior: np.ndarray) -> float:
-        """One less the mean probability of the commonest class."""
+        """One less the mean probability of the commonest class. Examples may truly share one."""
         return 1 - float(voted(in_parts(lambda part: softmax(part).mean(1), outputs), prior).max())

@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from neural_coherence._tasks.arrays import f1, in_parts, one_hot
+from neural_coherence._tasks.arrays import f1, in_parts
 from neural_coherence._tasks.response import IGNORED
-from neural_coherence._tasks.task import Task, voted, with_labels
+from neural_coherence._tasks.task import Task
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -16,20 +16,13 @@ class Dense(Task):
     def predict(self, outputs: np.ndarray) -> np.ndarray:
         return np.where(outputs.any(-1), outputs.argmax(-1), IGNORED)
 
-    def consensus(self, outputs: np.ndarray, prior: np.ndarray, labels: np.ndarray | None) -> np.ndarray:
-        guess = voted(outputs, prior)
-        if labels is None:
-            return guess
-        return np.asarray(with_labels(guess, one_hot(labels, guess.shape[-1])) * (labels >= 0)[..., None])
-
     def agreement(self, outputs: np.ndarray, consensus: np.ndarray) -> np.ndarray:
         """Each example's F1, of probabilities. Rare classes weigh more, or the background would decide."""
-        counts, totals = consensus.any(-1, keepdims=True), consensus.sum((0, 1))
+        totals = consensus.sum((0, 1))
         weights = 1 / (totals + 0.01 * totals.sum() + 1e-9)
 
         def of(part: np.ndarray) -> np.ndarray:
-            both, ours, theirs = np.sqrt(part * consensus), part * counts, consensus
-            return f1(*(one.sum(-2) @ weights for one in (both, ours, theirs)))
+            return f1(*(one.sum(-2) @ weights for one in (np.sqrt(part * consensus), part, consensus)))
 
         return in_parts(of, outputs)
 

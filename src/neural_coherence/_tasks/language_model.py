@@ -27,14 +27,6 @@ class LanguageModel(Task):
     def score(self, predicted: np.ndarray, labels: np.ndarray) -> float:
         return float(predicted[:, 0].sum() / max(1, predicted[:, 1].sum()))
 
-    def consensus(self, outputs: np.ndarray, prior: np.ndarray, labels: np.ndarray | None) -> np.ndarray:
-        """Each text's output at the checkpoint that suits it best."""
-        return np.asarray(outputs[outputs[..., 0].argmin(0), np.arange(outputs.shape[1])])
-
-    def agreement(self, outputs: np.ndarray, consensus: np.ndarray) -> np.ndarray:
-        """The best perplexity over this one."""
-        return np.asarray(np.exp((consensus[:, 0] - outputs[..., 0]) / np.maximum(consensus[:, 1], 1)))
-
     def weigh(self, outputs: np.ndarray, prior: np.ndarray, labels: np.ndarray | None) -> Weighed:
         """The loss takes the source score's place. One count serves all, so that tokenizers may differ."""
         totals, counts = outputs.sum(1, dtype=float).T

@@ -7,7 +7,7 @@ import numpy as np
 
 from neural_coherence._tasks.arrays import f1, in_parts, sigmoid
 from neural_coherence._tasks.response import Response
-from neural_coherence._tasks.task import Task, voted, with_labels
+from neural_coherence._tasks.task import Task, voted
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -40,9 +40,8 @@ class MultiLabel(Task):
         """Micro F1."""
         return float(f1((predicted * labels).sum(), predicted.sum(), labels.sum()))
 
-    def consensus(self, outputs: np.ndarray, prior: np.ndarray, labels: np.ndarray | None) -> np.ndarray:
-        guess = sigmoid(voted(outputs, prior))
-        return guess if labels is None else with_labels(guess, labels)
+    def consensus(self, outputs: np.ndarray, prior: np.ndarray) -> np.ndarray:
+        return sigmoid(voted(outputs, prior))
 
     def agreement(self, outputs: np.ndarray, consensus: np.ndarray) -> np.ndarray:
         """Each example's F1, of probabilities. The many labels that both leave out count for nothing."""

@@ -8,7 +8,7 @@ import numpy as np
 from neural_coherence._tasks.arrays import in_parts
 from neural_coherence._tasks.grid import on_grid
 from neural_coherence._tasks.response import Response
-from neural_coherence._tasks.task import Task, voted
+from neural_coherence._tasks.task import Task
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -32,9 +32,6 @@ class Regression(Task):
     def score(self, predicted: np.ndarray, labels: np.ndarray) -> float:
         """Each output counts by its variance."""
         return float(1 - np.square(predicted - labels).mean() / max(labels.var(0).mean(), 1e-30))
-
-    def consensus(self, outputs: np.ndarray, prior: np.ndarray, labels: np.ndarray | None) -> np.ndarray:
-        return voted(outputs, prior) if labels is None else labels
 
     def agreement(self, outputs: np.ndarray, consensus: np.ndarray) -> np.ndarray:
         """It is one half where the squared error equals the usual one, so that units cancel."""

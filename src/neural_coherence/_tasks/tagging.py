@@ -17,7 +17,6 @@ KEPT_TOKENS = 128
 
 class Tagging(Dense):
     name, metric = "tagging", "F1"
-    weight, labelled_weight = 1, 0.05
 
     def extract(self, response: Response) -> "Tensor":
         count, _, tags = response.output.shape

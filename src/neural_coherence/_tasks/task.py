@@ -79,46 +79,28 @@ class Task:
         """Of one checkpoint, in `metric`."""
         raise NotImplementedError
 
-    def consensus(self, outputs: np.ndarray, prior: np.ndarray, labels: np.ndarray | None) -> np.ndarray:
+    def consensus(self, outputs: np.ndarray, prior: np.ndarray) -> np.ndarray:
         """[n, ...]: what the run as a whole believes."""
-        raise NotImplementedError
+        return voted(outputs, prior)
 
     def agreement(self, outputs: np.ndarray, consensus: np.ndarray) -> np.ndarray:
         """[T, n], from 0 to 1. It is bounded, so that no one example can decide."""
         raise NotImplementedError
 
-    def variety(self, outputs: np.ndarray, prior: np.ndarray) -> float:
-        """From 0 to 1. Where all examples get one answer, that may be true, and the consensus says little."""
-        return 1
-
     def weigh(self, outputs: np.ndarray, prior: np.ndarray, labels: np.ndarray | None) -> Weighed:
         """The default rule picks the highest `prior + correction`."""
-        count, consensus = outputs.shape[1], self.consensus(outputs, prior, labels)
-        agreement = self.agreement(outputs, consensus)
+        count = outputs.shape[1] - 1  # one example alone says nothing
         if labels is None:
-            # What all examples share is estimated from them, which costs one example's worth of evidence.
-            correction = (
-                self.weight * self.variety(outputs, prior) ** 2 * trust(count - 1) * agreement.mean(1)
-            )
-        else:
-            correction = self.labelled_weight * self.by_labels(outputs, labels, agreement)
-        guesses = {"consensus": self.predict(consensus)} if self.has_classes else {}
-        return Weighed(correction, {"agreement": agreement, **guesses})
-
-    def by_labels(self, outputs: np.ndarray, labels: np.ndarray, agreement: np.ndarray) -> np.ndarray:
-        """[T]: the score on the target, the more the more labels there are. R squared has no lower end."""
+            agreement = self.agreement(outputs, self.consensus(outputs, prior))
+            return Weighed(self.weight * trust(count) * agreement.mean(1), {"agreement": agreement})
         scores = np.array([self.score(self.predict(one), labels) for one in outputs])
-        return np.asarray((len(labels) - 1) * (scores.clip(min=0) - np.log1p(-scores.clip(max=0))))
+        tamed = scores.clip(min=0) - np.log1p(-scores.clip(max=0))  # R squared has no lower end
+        return Weighed(self.labelled_weight * count * tamed, {})
 
 
 def voted(outputs: np.ndarray, prior: np.ndarray) -> np.ndarray:
     """The mean over the checkpoints, in which those that are better on the source count for more."""
     return np.asarray(np.einsum("t,t...->...", softmax(VOTE * prior), outputs))
-
-
-def with_labels(guess: np.ndarray, truth: np.ndarray) -> np.ndarray:
-    """A guess also says which other answers are near, so even true labels do not replace it."""
-    return np.asarray(guess + trust(len(truth)) * (truth - guess))
 
 
 def trust(count: int) -> float:
