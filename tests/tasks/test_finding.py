@@ -108,6 +108,7 @@ def test_the_output_of_a_hand_written_model_tells():
         task_of(segmenter(3), IMAGES) == task_of(segmenter(1), IMAGES) == "unknown"
     )  # it may restore images
     assert task_of(segmenter(1), (IMAGES, (IMAGES[:, :1] > 0).float())) == "segmentation"
+    assert task_of(nn.Conv2d(1, 1, 1), (IMAGES[:, :1], (IMAGES[:, :1] > 0).float())) == "segmentation"
     assert task_of(segmenter(1), (IMAGES, IMAGES[:, 0])) == "regression"
     assert task_of(Recurrent(5), TOKENS) == "tagging"
     assert task_of(Recurrent(30), TOKENS) == "causal-lm"

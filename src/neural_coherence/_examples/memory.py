@@ -128,7 +128,8 @@ def _is_inputs_and_labels(given: Any) -> bool:
     inputs, labels = given
     if is_array(inputs) and is_array(labels):
         alike = inputs.ndim == labels.ndim and inputs.dtype == labels.dtype
-        are_masks = inputs.ndim > 3 and len(inputs) == len(labels) and inputs.shape != labels.shape
+        are_masks = inputs.ndim > 3 and len(inputs) == len(labels)
+        are_masks = are_masks and (inputs.shape != labels.shape or ((labels == 0) | (labels == 1)).all())
         return bool(
             inputs.ndim > 1 and (not alike or (isinstance(given, tuple) and (inputs.ndim == 2 or are_masks)))
         )

@@ -143,7 +143,7 @@ def _as_list(cell: Any) -> list[Any] | None:
 
 def _number(cell: Any) -> float | None:
     try:
-        return float(cell)
+        return float(cell.replace("\N{MINUS SIGN}", "-") if isinstance(cell, str) else cell)
     except (TypeError, ValueError, OverflowError):
         return None
 
