@@ -54,6 +54,7 @@ _CAUSAL = [
 _MASKED = [  # nothing was chosen for these
     ("test", "amazon_books", ("amazon_kitchen", "sst2", "amazon_dvd"), "full", 1e-4),
     ("test", "tweets", ("ner_wnut17", "imdb", "amazon_kitchen"), "full", 1e-4),
+    ("test", "amazon_electronics", ("amazon_kitchen", "tweets", "imdb"), "full", 4e-4),
 ]
 _TAGGING = [
     ("development", "ner_wnut17", ("ner_btc", "typos", "no punctuation"), "full", 2e-4),
