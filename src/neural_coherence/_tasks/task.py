@@ -87,6 +87,10 @@ class Task:
         """[T, n], from 0 to 1. It is bounded, so that no one example can decide."""
         raise NotImplementedError
 
+    def variety(self, outputs: np.ndarray, prior: np.ndarray) -> float:
+        """From 0 to 1. Where all examples get one answer, that may be true, and the consensus says little."""
+        return 1
+
     def weigh(self, outputs: np.ndarray, prior: np.ndarray, labels: np.ndarray | None) -> Weighed:
         """The default rule picks the highest `prior + correction`."""
         count = outputs.shape[1] - 1  # one example alone says nothing
