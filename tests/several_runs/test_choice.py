@@ -124,6 +124,15 @@ def test_backbones_need_not_have_the_same_outputs(folders, tmp_path):
     assert nc.select_checkpoint(runs, head="new").ranking == ("robust", "untrained")
 
 
+def test_many_labels_overrule_the_source_among_backbones_and_none_do_not(runs, folders):
+    noise = np.random.default_rng(0).normal(size=(len(runs["frail"]), 100, 16))
+    labelled = measured(folders, target=(TARGET[0][:100], TARGET[1][:100]))
+    labelled["frail"] = with_target(labelled["frail"], features=noise)
+    assert nc.select_checkpoint(labelled, head="new").name == "robust"
+    choice = nc.select_checkpoint(runs, head="new")
+    assert (choice.name, choice.path) == ("frail", choice.source_val.path)
+
+
 def test_what_cannot_be_compared_is_refused(runs, folders):
     with pytest.raises(nc.CoherenceError, match="different target examples"):
         nc.select_checkpoint(runs | measured({"frail": folders["frail"]}, target=TWENTY[0][:7]))

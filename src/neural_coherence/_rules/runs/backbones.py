@@ -10,8 +10,14 @@ from neural_coherence._rules.runs.comparison import Comparison
 from neural_coherence._tasks.arrays import unit
 
 # Weights against the log source accuracy given many examples, and the count that earns half of each.
-ALIGNMENT, ALIGNMENT_COUNT = 30, 100
+ALIGNMENT, ALIGNMENT_COUNT = 30, 100  # a few labels mislead, so this one grows with the square of the count
 RANK, RANK_COUNT = 10, 20
+
+
+def telling_labels(runs: Comparison) -> np.ndarray | None:
+    """If some examples share a class, and some do not."""
+    labels = runs.examples.kept_classes
+    return labels if labels is not None and 1 < len(set(labels)) < len(labels) else None
 
 
 def judge_backbones(runs: Comparison) -> Verdict:
@@ -21,21 +27,21 @@ def judge_backbones(runs: Comparison) -> Verdict:
         if run.target_domain.features is None:
             raise UndefinedRuleError(f"the run {name} has no features to compare")
         features.append(run.target_domain.features[scores.argmax()].astype(float))
-    labels, count = runs.examples.kept_classes, len(features[0])
-    if used_labels := labels is not None and 1 < len(set(labels)) < count:
-        assert labels is not None
-        found = [kernel_alignment(one, labels) for one in features]
-        weight, evidence = (
-            ALIGNMENT * count / (count + ALIGNMENT_COUNT),
-            "how well the features' likeness follows the target's labels",
-        )
-    else:
-        found = [np.log(effective_rank(one[None])[0]) for one in features]
-        weight, evidence = RANK * count / (count + RANK_COUNT), "the effective rank of the target's features"
-    by_run = runs.source.prior[runs.source_bests] + weight * np.array(found)
+    labels, count = telling_labels(runs), len(features[0])
+    by_run, evidence = runs.source.prior[runs.source_bests], []
+    if runs.source.name is None:  # the rank does as well as the source score, and adds nothing to it
+        ranks = np.log([effective_rank(one[None])[0] for one in features])
+        by_run = RANK * count / (count + RANK_COUNT) * ranks
+        evidence.append("the effective rank of the target's features")
+    if labels is not None:
+        alignments = np.array([kernel_alignment(one, labels) for one in features])
+        by_run += ALIGNMENT * count**2 / (count**2 + ALIGNMENT_COUNT**2) * alignments
+        evidence.append("how well the features' likeness follows the target's labels")
     scores = np.concatenate([own - own.max() + best for own, best in zip(within, by_run, strict=True)])
-    explanation = f"starts from the source score and corrects it by {evidence}."
-    return Verdict(scores, explanation, evidence, examples=count, used_labels=used_labels)
+    explanation = "goes by " + " and ".join(["the source score"] * bool(runs.source.name) + evidence) + "."
+    return Verdict(
+        scores, explanation, ", and ".join(evidence), examples=count, used_labels=labels is not None
+    )
 
 
 def kernel_alignment(features: np.ndarray, labels: np.ndarray) -> float:

@@ -13,15 +13,20 @@ from neural_coherence._errors import UndefinedRuleError
 from neural_coherence._results.trajectories import Trajectories
 from neural_coherence._rules.checkpoints import RULES as WITHIN_A_RUN
 from neural_coherence._rules.checkpoints.prior import source_prior
+from neural_coherence._rules.checkpoints.shortlist import SHORTLIST
 from neural_coherence._rules.rule import Verdict
 from neural_coherence._rules.runs import classifiers
-from neural_coherence._rules.runs.backbones import judge_backbones
+from neural_coherence._rules.runs.backbones import judge_backbones, telling_labels
 from neural_coherence._rules.runs.comparison import Comparison
 from neural_coherence._tasks import TASKS
 
 
 def auto(runs: Comparison) -> Verdict:
     if runs.head == "new":
+        if runs.source.name and telling_labels(runs) is None:
+            return by_source(
+                runs, "no rule on unlabeled examples has beaten source validation among backbones"
+            )
         return judge_backbones(runs)
     task, prior, target = runs.task, runs.source.prior, runs.examples
     is_labelled = all(run.target_domain.labels_are_outputs for run in runs.runs.values())
@@ -73,9 +78,13 @@ def _by_own_labels(run: Trajectories) -> np.ndarray:
 
 
 def _within_each_run(method: str, runs: Comparison) -> Verdict:
-    """A rule whose scores mean the same in every run."""
+    """A rule whose scores mean the same in every run. A few examples cannot expose a poor run."""
     verdicts = [WITHIN_A_RUN[method].judge(run, runs.head) for run in runs.runs.values()]
-    return replace(verdicts[0], scores=np.concatenate([one.scores for one in verdicts]))
+    scores, bests = np.concatenate([one.scores for one in verdicts]), runs.source.prior[runs.source_bests]
+    if runs.head == "reuse":
+        least = np.sort(bests)[::-1][: max(2, round(SHORTLIST * len(bests)))][-1]
+        scores[bests[runs.owners] < least] = -np.inf
+    return replace(verdicts[0], scores=scores)
 
 
 COMPARABLE = ("entropy", "nuclear-norm", "rankme", "target-val", "nce", "parc", "logme")
