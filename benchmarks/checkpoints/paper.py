@@ -52,28 +52,20 @@ def peak_and_fall(accuracies: Sequence[float]) -> tuple[float, float]:
 def all_tables(workspaces: Sequence[Workspace]) -> dict[str, str]:
     scenarios = [one for workspace in workspaces for one in scenarios_of(workspace, [contest])]
     long, few_shot = ([one for one in scenarios if _is_few_shot(one.run) == which] for which in (False, True))
-    probe, earlier = tables.of_kind("probe"), plan.standard()
     overall: dict[str, Where] = {
         "all shifts": tables.shifted,
         f"those that fall by {FALL}": lambda one: one.is_shifted and _fall(one) >= FALL,
         "no shift": tables.of_kind("no-shift"),
     }
-    flaws: dict[str, Where] = {
-        name: lambda one, flaw=flaw: one.is_shifted and one.run.flaw == flaw
-        for name, flaw in (("clean", "none"), ("noisy labels", "noisy labels"), ("watermark", "watermark"))
+    settings = {"zero-shot": tables.zero_shot, "probe": tables.of_kind("probe")}
+    learning = {"few-shot": tables.shifted}
+    columns = {
+        "long": (long, overall),
+        "scenarios": (long, tables.by_scenario(settings)),
+        "flaws": (long, _by("flaw", long)),
+        "few-shot": (few_shot, learning | tables.by_scenario(learning)),
+        "sources": (few_shot, _by("source", few_shot)),
     }
-    learning: dict[str, Where] = {
-        "few-shot": tables.shifted,
-        **tables.by_scenario({"few-shot": tables.shifted}),
-    }
-    learners: dict[str, Where] = {
-        "MAML": lambda one: one.run.network == "maml",
-        "prototypes": lambda one: one.run.network == "prototypes",
-        "new runs": lambda one: one.run not in earlier,
-    }
-    paper = tables.by_scenario({"zero-shot": tables.zero_shot, "probe": probe})
-    columns = {"long": (long, overall), "long scenarios": (long, paper), "flaws": (long, flaws)}
-    columns |= {"few-shot": (few_shot, learning), "learners": (few_shot, learners)}
     return {
         "peaks": _peaks([one for one in workspaces if not _is_few_shot(one.run)]),
         **{
@@ -85,6 +77,14 @@ def all_tables(workspaces: Sequence[Workspace]) -> dict[str, str]:
 
 def _is_few_shot(run: plan.Run) -> bool:
     return run.family == "few-shot"
+
+
+def _by(field: str, scenarios: Sequence[Scenario]) -> dict[str, Where]:
+    """The shifted scenarios, by a field of their runs."""
+    return {
+        value: lambda one, value=value: one.is_shifted and getattr(one.run, field) == value
+        for value in sorted({getattr(one.run, field) for one in scenarios})
+    }
 
 
 def _fall(scenario: Scenario) -> float:
