@@ -152,6 +152,11 @@ def standard() -> list[Run]:
     return runs
 
 
+def short() -> list[Run]:
+    """The standard runs that the long ones are ten times as long as."""
+    return [run for run in standard() if run.family == "scratch"]
+
+
 def long() -> list[Run]:
     """Ten times the standard steps, on so few examples that they make the paper's 300 epochs."""
     seeds, runs = itertools.count(100), []

@@ -2,7 +2,7 @@
 
     python -m benchmarks.checkpoints.stopping DATA CACHE [--split test] [--publish docs]
 
-Replays the long runs as a Recorder would have seen them. Trains and measures what the cache lacks.
+Replays long and short runs as a Recorder would have seen them. Trains and measures what the cache lacks.
 """
 
 from collections.abc import Sequence
@@ -64,13 +64,13 @@ def table(workspaces: Sequence[Workspace], records: int) -> str:
     def cells(method: str, patience: int) -> list[str]:
         saved, lost = np.transpose([trade(one, records, method, patience) for one in workspaces])
         low, high = replay.interval(lost)
-        return [f"{saved.mean():.0f}%", f"{lost.mean():.2f} ({low:.2f} to {high:.2f})"]
+        return [f"{saved.mean():.0f}%", f"{lost.mean():.2f} ({low:.2f} to {high:.2f})", f"{lost.max():.1f}"]
 
     rows = [
         [str(patience), *(cell for method in METHODS for cell in cells(method, patience))]
         for patience in PATIENCES[records]
     ]
-    header = [f"{method}: {what}" for method in METHODS for what in ("training saved", "points lost")]
+    header = [what for method in METHODS for what in (f"`{method}` saves", "loses", "in the worst run")]
     return tables.markdown(["patience", *header], rows)
 
 
@@ -91,8 +91,8 @@ def main() -> None:
     parser = replay.parser(__doc__)
     parser.add_argument("--publish", type=Path, help="the docs folder, to update the results")
     arguments = parser.parse_args()
-    workspaces = replay.workspaces(arguments, plan.long())
-    found = {f"{records} records": table(workspaces, records) for records in PATIENCES}
+    long, short = (replay.workspaces(arguments, runs) for runs in (plan.long(), plan.short()))
+    found = {"long": table(long, 100), "thinned": table(long, 20), "short": table(short, 20)}
     print(*found.values(), sep="\n\n")
     if arguments.publish:
         tables.publish(found, arguments.publish / "results" / "stopping.md")

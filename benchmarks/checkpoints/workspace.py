@@ -19,9 +19,9 @@ from .splits import Part
 
 @cache
 def digest(*folders: str) -> str:
-    """Of these folders of the library. Trainings and measurements outlive a change there; picks must not."""
+    """Of this benchmark and these folders of the library. Measurements outlive a change; picks must not."""
     files = sorted(file for folder in folders for file in (Path(nc.__file__).parent / folder).rglob("*.py"))
-    files.append(Path(__file__).with_name("trials.py"))
+    files += sorted(Path(__file__).parent.glob("*.py"))
     return sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:8]
 
 
