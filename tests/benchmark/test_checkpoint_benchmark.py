@@ -95,6 +95,16 @@ def test_a_replayed_draw_is_what_a_user_would_measure(small_long_run):
     assert shifts == [False, True]
 
 
+def test_the_trial_reports_each_rule_against_source_validation(small_long_run, monkeypatch):
+    monkeypatch.setattr(paper, "DRAWS", 2)
+    found = paper.all_tables([small_long_run], [small_long_run], [])
+    truth = small_long_run.truth
+    shifted = truth["corruption.tint"]
+    gain = max(shifted) - shifted[np.argmax(truth["accuracy"])]
+    assert f"| oracle | {gain:+.2f} " in found["long"]
+    assert all(f"| {rule} | " in found["scenarios"] for rule in paper.RULES)
+
+
 def test_a_patience_that_never_runs_out_saves_and_loses_nothing(small_long_run):
     assert stopping.trade(small_long_run, 3, "auto", patience=3) == pytest.approx([0, 0])
     assert stopping.stop([0, 1, 1, 0, 1, 5], patience=3) == 4
