@@ -14,7 +14,6 @@ from neural_coherence._results.diagnosis import Diagnosis, as_arrays
 from neural_coherence._results.entries import Entry, ExampleInfo, Header
 from neural_coherence._results.trajectories import TARGET
 from neural_coherence._shift.diagnosing import TARGET_EXAMPLES, diagnosis_of
-from neural_coherence._shift.reference import Observation
 from neural_coherence._tasks.arrays import softmax
 
 from ..checkpoints.plan import Run, Target
@@ -22,7 +21,7 @@ from ..checkpoints.splits import Part
 from ..data import Catalog
 from ..shipping import scoring
 from ..shipping.draws import DOGS, MIXES
-from ..shipping.library import examples_of, reference_of
+from ..shipping.library import examples_of, observed, reference_of
 from ..shipping.plan import IMAGENET
 from ..shipping.trials import accuracies_of
 from ..shipping.workspace import Workspace
@@ -82,7 +81,7 @@ def _trials(workspace: Workspace) -> Iterator[tuple]:
         gain, truth = _gains(workspace, target, pool), truths[target.name]
         cost = truths[Target("no-shift", run.source).name] - truth
         for mix, rows in _draws(run, target, pool.labels.numpy()):
-            found = diagnosis_of(reference, _drawn(reading, rows[:TARGET_EXAMPLES]))
+            found = diagnosis_of(reference, observed(reading, rows[:TARGET_EXAMPLES]))
             estimates = (
                 {} if len(rows) == REPEATING else {"ours": found.score} | baselines(reading.logits[rows])
             )
@@ -90,11 +89,6 @@ def _trials(workspace: Workspace) -> Iterator[tuple]:
             interval = [100 * end for end in found.interval]
             gained = gain(rows[:KEPT_EXAMPLES], found) if best else None
             yield target.name, mix, len(rows), truth, cost, found.shifted, interval, estimates, gained
-
-
-def _drawn(pool: Observation, rows: np.ndarray) -> Observation:
-    moments = {name: one[:, rows] for name, one in pool.moments.items()}
-    return Observation(pool.examples.at(rows), moments, pool.logits[rows], pool.features[rows])
 
 
 def _draws(run: Run, target: Target, labels: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:

@@ -1,5 +1,6 @@
 """The library's own steps, taken apart so that the source is read once for all of a model's draws."""
 
+import numpy as np
 from torch import nn
 
 from neural_coherence._examples import Examples, Preprocessing, read_examples
@@ -7,7 +8,7 @@ from neural_coherence._models.by_name import BuiltModel
 from neural_coherence._probe.measurement import Measurement
 from neural_coherence._results.trajectories import TARGET
 from neural_coherence._settings import ProbeSettings
-from neural_coherence._shift.reference import Reference
+from neural_coherence._shift.reference import Observation, Reference
 
 from ..checkpoints.splits import Part
 
@@ -28,6 +29,12 @@ def reference_of(model: nn.Module, source: Part) -> Reference:
     measurement = measurement_of(model, source)
     with measurement.probe.caller.evaluating():
         return Reference(measurement)
+
+
+def observed(pool: Observation, rows: np.ndarray) -> Observation:
+    """As if only these examples had been read."""
+    moments, logits = {name: one[:, rows] for name, one in pool.moments.items()}, pool.logits[rows]
+    return Observation(pool.examples.at(rows), moments, logits, logits, pool.features[rows])
 
 
 def examples_of(part: Part, model: nn.Module) -> Examples:

@@ -2,7 +2,6 @@
 
 import zlib
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -10,11 +9,10 @@ import torch
 from safetensors.numpy import load_file, save_file
 
 from neural_coherence._shift.diagnosing import TARGET_EXAMPLES, diagnosis_of
-from neural_coherence._shift.reference import Observation
 
 from ..checkpoints.plan import Target
 from ..shipping import contestants, scoring, workspace
-from ..shipping.library import examples_of, reference_of
+from ..shipping.library import examples_of, observed, reference_of
 from ..shipping.rivals import Adapt
 from .draws import draws
 
@@ -58,7 +56,10 @@ class Workspace(workspace.Workspace):
                 pool = self.splits.pool(target)[:POOL]
                 with reference.probe.caller.evaluating():
                     seen = reference.read(examples_of(pool, model))
-                some = (_of_rows(seen, rows) for _, rows in draws(target.name, pool.labels.numpy()))
+                some = (
+                    observed(seen, rows[:TARGET_EXAMPLES])
+                    for _, rows in draws(target.name, pool.labels.numpy())
+                )
                 found = (diagnosis_of(reference, one) for one in some)
                 yield target.name, [(one.kind, one.evidence, one.score, one.source_score) for one in found]
 
@@ -80,11 +81,3 @@ class Workspace(workspace.Workspace):
 def accuracies(answers: dict[str, np.ndarray], part: str) -> np.ndarray:
     """[checkpoint], in per cent."""
     return 100 * (answers[part].argmax(-1) == answers[f"{part}/labels"]).mean(-1)
-
-
-def _of_rows(seen: Observation, rows: np.ndarray) -> Observation:
-    """As if only these had been read, up to as many as the library reads."""
-    rows = rows[:TARGET_EXAMPLES]
-    moments = {name: one[:, rows] for name, one in seen.moments.items()}
-    kept = {"logits": seen.logits[rows], "features": seen.features[rows]}
-    return replace(seen, examples=seen.examples.sample(len(rows)), moments=moments, **kept)

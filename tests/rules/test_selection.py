@@ -56,7 +56,8 @@ def test_probabilities_count_as_the_logits_behind_them():
 def test_an_embedding_is_not_taken_for_predictions():
     run = recorded(five(), nn.LayerNorm(3))
     assert run.target_domain.logits is None
-    assert "spread in the deep layers" in str(nc.select_checkpoint(run))
+    assert run.header.task == "embedding"
+    assert nc.select_checkpoint(run).ranking == nc.select_checkpoint(run, head="new").ranking
 
 
 def test_without_a_score_it_says_what_it_assumed():

@@ -5,6 +5,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pydantic  # noqa: F401 (once it is imported, the parser checks the options with it)
 import pytest
 import torch
 from PIL import Image

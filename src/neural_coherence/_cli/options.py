@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import Parameter
 
@@ -20,7 +20,10 @@ if TYPE_CHECKING:  # they import torch
     from neural_coherence._sweep.measure import Sweep
 
 Absent = Parameter(parse=False)
-Place = Annotated[Path, Parameter(converter=lambda _, tokens: as_path(tokens[0].value))]  # or a URL
+if TYPE_CHECKING:
+    Place = Path
+else:  # a path or a URL. Declared as a Path, cyclopts would refuse the URL wherever pydantic is imported.
+    Place = Annotated[Any, Parameter(converter=lambda _, tokens: as_path(tokens[0].value), n_tokens=1)]
 AsJson = Annotated[bool, Parameter(name="--json", help="Print one JSON object.")]
 
 

@@ -27,7 +27,6 @@ def ship(
         runs: A run's folder, one checkpoint, or a model on the hub. To choose among runs, pass several, or a
             folder of them.
         out: The new model, in the run's own format. It must not exist yet.
-        method: The rule that picks. By default source-val within one run of a classifier, and otherwise auto.
         top: How many checkpoints to average. By default the best few, where that is safe and nothing is
             aligned.
         store: Measure for every rule, and keep the result in this file.
