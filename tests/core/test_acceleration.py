@@ -154,13 +154,32 @@ def test_staged_memory_is_used_again_but_never_while_a_view_of_it_lives():
     assert staging.allocate(size).data_ptr() == address
 
 
-def test_a_batch_that_does_not_fit_is_halved(folder, examples):
+def with_room_for(most, error=torch.OutOfMemoryError):
     def forward(model, batch):
         output = model(batch)
-        if len(batch) > 3:
-            raise torch.OutOfMemoryError
+        if len(batch) > most:
+            raise error
         return output
 
+    return forward
+
+
+def test_no_room_for_the_first_look_is_a_clear_error(folder, examples):
+    with pytest.raises(nc.CoherenceError, match="no memory"):
+        nc.measure(network(), folder, **examples, forward=with_room_for(1))
+
+
+def test_a_batch_that_is_part_of_the_result_is_never_halved():
+    model = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.BatchNorm1d(4, track_running_stats=False))
+    with pytest.raises(nc.CoherenceError, match="no memory"):
+        nc.Recorder(
+            model, source=torch.randn(8, 4), target=torch.randn(8, 4), forward=with_room_for(4)
+        ).record(0)
+
+
+@pytest.mark.parametrize("error", [torch.OutOfMemoryError, RuntimeError("MPS backend out of memory")])
+def test_a_batch_that_does_not_fit_is_halved(error, folder, examples):
+    forward = with_room_for(3, error)
     with batch_sizes() as sizes:
         run = nc.measure(network(), folder, **examples, forward=forward)
     assert min(sizes) in (2, 3)

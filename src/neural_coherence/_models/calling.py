@@ -23,6 +23,10 @@ Forward = Callable[[Any, Any], object]
 NAMES_FOR_IDS = ("x", "ids", "idx", "input", "src", "text", "tokens", "token_ids")  # in hand-written models
 
 
+class DeviceMemoryError(CoherenceError, torch.OutOfMemoryError):
+    """A batch does not fit. Where a smaller one gives the same numbers, the probe tries that."""
+
+
 @dataclass(frozen=True)
 class Caller:
     """Calls the model on its own device, the same way every time."""
@@ -65,9 +69,15 @@ class Caller:
             # Without its cache, which would hold half the model's size again.
             with torch.autocast(device.type, torch.bfloat16, self.autocast, cache_enabled=False):
                 return self.forward(self.model, batch)
-        except (CoherenceError, torch.OutOfMemoryError):
+        except CoherenceError:
             raise
         except Exception as error:
+            # Apple's MPS raises a plain RuntimeError.
+            if isinstance(error, torch.OutOfMemoryError) or "backend out of memory" in str(error):
+                raise DeviceMemoryError(
+                    f"{device} has no memory for {role} examples of shape {describe(batch)}. Use another "
+                    "device, or smaller or fewer examples."
+                ) from error
             raise CoherenceError(
                 f"The model failed on {role} examples of shape {describe(batch)}: "
                 f"{type(error).__name__}: {error}\nCheck their shape and preprocessing, or, if the model "

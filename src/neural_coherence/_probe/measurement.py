@@ -66,10 +66,8 @@ class Measurement:
         if uses_batch_statistics(self.model):
             # Then the batch is part of the result, so source and target get batches of one size.
             size = max(2, min(MAX_BATCH, len(self.source), *map(len, self.targets.values())))
-            self.probe.fixed_batch_size, self.source = (
-                size,
-                self.source.sample(len(self.source) // size * size),
-            )
+            self.probe.fixed_batch_size, self.probe.halves_batches = size, False
+            self.source = self.source.sample(len(self.source) // size * size)
         self._given_task, self._config_places = settings.task, built.config_places
         self.settle_task(metric)
         self.tune(settings.precision or "float32")

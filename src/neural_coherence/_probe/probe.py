@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from neural_coherence._errors import CheckpointError, CoherenceError
+from neural_coherence._errors import CheckpointError
 from neural_coherence._examples.batches import real_tokens
 from neural_coherence._examples.frozen import Examples
 from neural_coherence._models.acceleration import with_channels_last, with_precision
@@ -50,11 +50,9 @@ class Probe:
         while True:
             try:
                 return self._run(examples, role, collectors, self.batch_size)
-            except torch.OutOfMemoryError as error:
-                if not self.halves_batches:
+            except torch.OutOfMemoryError:
+                if not self.halves_batches or self.batch_size == 1:
                     raise
-                if self.batch_size == 1:
-                    raise CoherenceError("The device has no memory for even one example.") from error
                 self.batch_size //= 2
 
     def run_together(self, examples: Examples, role: str, *collectors: Collector) -> Arrays:

@@ -122,13 +122,13 @@ def _is_norm(module: nn.Module) -> bool:
 
 def _own(module: nn.Module, name: str) -> Tensor | None:
     """Not one that is computed anew at each call."""
-    tensor = module._parameters.get(name, module._buffers.get(name))
+    tensor = dict([*module.named_parameters(recurse=False), *module.named_buffers(recurse=False)]).get(name)
     return tensor if tensor is not None and tensor.is_floating_point() else None
 
 
 def _tap(module: nn.Module) -> nn.Module:
     """timm's BatchNormAct2d and its kin end with their activation; `drop` comes just before it."""
-    return module._modules.get("drop") or module
+    return dict(module.named_children()).get("drop") or module
 
 
 def _tried(seen: _Seen, probe: Probe) -> Site | None:

@@ -97,7 +97,7 @@ class Recorder:
                 BuiltModel(model), source, targets, settings, metric
             )
         probe, examples = measurement.probe, (measurement.source, *measurement.targets.values())
-        probe.halves_batches = not ranks.sharded  # a rank that did would fall out of step with the others
+        probe.halves_batches &= not ranks.sharded  # a rank that did would fall out of step with the others
         measured = self.layers, settings.groups, list(targets), [one.digest for one in examples]
         # What is recorded holds in either direction, so a resume may correct that.
         self._resumable = [
