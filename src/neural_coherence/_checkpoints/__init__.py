@@ -28,7 +28,7 @@ from neural_coherence._checkpoints.records import Checkpoint, Fetched, Skipped
 from neural_coherence._checkpoints.run import SavedRun
 from neural_coherence._checkpoints.score_tables import given_scores, read_user_scores
 from neural_coherence._checkpoints.scores import Log, SourceScores, choose_scores
-from neural_coherence._checkpoints.several_runs import runs_in
+from neural_coherence._checkpoints.several_runs import SeveralRunsError, runs_in
 from neural_coherence._checkpoints.trainers import Hub, Trainer, is_series, trainer_of
 from neural_coherence._errors import CoherenceError
 from neural_coherence._settings import AnyPath, RunSettings, WeightsChoice
@@ -61,10 +61,12 @@ def _series(location: AnyPath | Sequence[AnyPath], trust_pickle: bool) -> Series
     try:
         series = find_series(location, trust_pickle)
     except NotOneRunError as error:
-        if not runs_in(location, trust_pickle):
+        if not (runs := runs_in(location, trust_pickle)):
             raise
         advice = f"To choose among its runs: ncoh select {shlex.quote(str(as_path(str(location))))}"
-        raise NotOneRunError(f"{error}\n{advice}") from None
+        refusal = SeveralRunsError(f"{error}\n{advice}")
+        refusal.runs = runs
+        raise refusal from None
     return (
         replace(series, steps=[0], notes=(), name=location.name)
         if isinstance(location, Published)

@@ -16,6 +16,12 @@ from neural_coherence._urls import TransferError, as_path
 Location = str | list[str]
 
 
+class SeveralRunsError(NotOneRunError):
+    """A folder of runs. It carries them, so that who wants them need not read the folder again."""
+
+    runs: dict[str, Location]
+
+
 def runs_in(folder: object, trust_pickle: bool = False) -> dict[str, Location]:
     """The runs by short, unique names, each as `open_run` takes it. Empty unless there are several.
 

@@ -1,7 +1,7 @@
 """A command's RUN arguments, read if they are stored results and measured if they are not."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from os.path import commonprefix
 from pathlib import Path
@@ -61,9 +61,8 @@ def _hub_name(place: str) -> str:
     return place.removeprefix("hf://") if is_on_the_hub else ""
 
 
-def sweeps_of(runs: Sequence[str], options: Measuring, may_be_one_model: bool) -> "dict[str, Sweep]":
+def sweeps_of(given: Mapping[str, str], options: Measuring, may_be_one_model: bool) -> "dict[str, Sweep]":
     """A folder of runs gives one for each."""
-    given = named(runs)
     for place in given.values():
         options.check_examples(place)
     from neural_coherence._sweep.several import open_runs
@@ -76,10 +75,11 @@ def choices_of(
 ) -> dict[str, Selection | RunSelection]:
     """By the target's name."""
     only_for, left_out = None if for_every_rule or store else method, list[str]()
-    if all(is_stored(place, options) for place in named(runs).values()):
-        measured = {name: _stored(as_path(place), options) for name, place in named(runs).items()}
+    given = named(runs)
+    if all(is_stored(place, options) for place in given.values()):
+        measured = {name: _stored(as_path(place), options) for name, place in given.items()}
         is_several, targets = len(runs) > 1, options.target
-    elif len(sweeps := sweeps_of(runs, options, may_be_one_model=False)) == 1:
+    elif len(sweeps := sweeps_of(given, options, may_be_one_model=False)) == 1:
         (sweep,) = sweeps.values()
         with progress_bar("Measuring checkpoints") as progress:
             measured = {"": measure_kept(only_for, head, sweep, progress, store)}

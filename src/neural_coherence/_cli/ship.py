@@ -8,7 +8,7 @@ from cyclopts import Parameter
 from neural_coherence._cli.answer import Answer
 from neural_coherence._cli.options import AsJson, Measuring, Place, progress_bar
 from neural_coherence._cli.report import Reporting
-from neural_coherence._cli.results import Method, measure_kept, sweeps_of, with_store
+from neural_coherence._cli.results import Method, measure_kept, named, sweeps_of, with_store
 
 
 def ship(
@@ -39,7 +39,7 @@ def ship(
 
     check_order(out, method, top)
     with progress_bar("Measuring checkpoints") as progress:
-        sweeps = sweeps_of(runs, options, may_be_one_model=True)
+        sweeps = sweeps_of(named(runs), options, may_be_one_model=True)
         sweep, *others = sweeps.values()
         if others:
             check_no_store(store)

@@ -53,8 +53,8 @@ class LayerMap:
 
 def find_layers(
     caller: Caller, examples: Examples, include: Sequence[str], exclude: Sequence[str]
-) -> tuple[LayerMap, object]:
-    """With what the model returned for `PROBED` examples. Run inside `caller.evaluating()`."""
+) -> LayerMap:
+    """Run inside `caller.evaluating()`."""
     longer, shorter = sorted((0, len(examples) - 1), key=lambda row: -_length(examples.batch([row])))
 
     def batch(count: int) -> Batch:
@@ -85,7 +85,7 @@ def find_layers(
             if not _copies_agree(layout, output):
                 differing.append(call)
 
-    returned = watcher.run(three, leave, enter)
+    watcher.run(three, leave, enter)
     if not found:
         raise CoherenceError(
             "No layer of the model fired. A traced or scripted model hides its layers: pass the "
@@ -101,7 +101,7 @@ def find_layers(
         unbatchable=bool(differing)
         or _resamples(batch(2), pair, found)
         or _padding_leaks(watcher, batch(2), found),
-    ), returned
+    )
 
 
 @dataclass(frozen=True)

@@ -31,7 +31,7 @@ class Probe:
             if settings.precision:
                 self.caller = with_channels_last(self.caller, examples.batch([0, 1]))
             # Before any rounding, which would hide whether padding reaches the real tokens.
-            self.layer_map, _ = find_layers(self.caller, examples, settings.include, settings.exclude)
+            self.layer_map = find_layers(self.caller, examples, settings.include, settings.exclude)
         self.includes = partial(is_chosen, include=settings.include, exclude=settings.exclude)
         self.fixed_batch_size = 1 if self.layer_map.unbatchable else settings.batch_size
         self.batch_size = self.fixed_batch_size or 1

@@ -23,6 +23,7 @@ from neural_coherence._results.store import home_of, opened
 from neural_coherence._settings import AnyPath
 
 SOURCE, TARGET, WEIGHTS = "source", "target", "weights_digest"
+COMPUTED = " on the source examples"  # ends the name of a source score that no log gave
 GONE = "it has been deleted or moved since it was measured"
 
 
@@ -237,7 +238,7 @@ class Trajectories:
             own := next((name for name in SCORES if name in columns), None)
         ):
             scores = columns[own]
-            header = replace(header, higher_is_better=SCORES[own], metric=f"{own} on the source examples")
+            header = replace(header, higher_is_better=SCORES[own], metric=own + COMPUTED)
         digests = (row.tobytes().hex() for row in columns.get(WEIGHTS, ()))
         return cls(
             steps=np.array([entry.step for entry in listed]),

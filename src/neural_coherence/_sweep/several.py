@@ -6,9 +6,9 @@ from functools import partial
 from itertools import accumulate
 from typing import Any
 
-from neural_coherence._checkpoints import SavedRun, open_run, runs_in
-from neural_coherence._checkpoints.discovery import NotOneRunError
+from neural_coherence._checkpoints import SavedRun, open_run
 from neural_coherence._checkpoints.hub_model import fetched_if_published
+from neural_coherence._checkpoints.several_runs import SeveralRunsError
 from neural_coherence._display.text import first_of
 from neural_coherence._errors import CoherenceError, about
 from neural_coherence._probe.setup_check import SetupError
@@ -32,11 +32,9 @@ def open_runs(
         with about(f"the run {name}" * (len(given) > 1)):
             try:
                 opened[name] = open_run(fetched_if_published(location) if as_model else location, settings)
-            except NotOneRunError:
-                if not (inside := runs_in(location, settings.trust_pickle)):
-                    raise
+            except SeveralRunsError as found:
                 prefix = f"{name}/" * (len(given) > 1)
-                opened |= open_runs({prefix + own: one for own, one in inside.items()}, settings, False)
+                opened |= open_runs({prefix + own: one for own, one in found.runs.items()}, settings, False)
     if len(opened) > 1 and settings.scores is not None:
         raise CoherenceError(
             "One table of scores cannot serve several runs. Measure each with its own, and choose among "

@@ -38,9 +38,10 @@ def auto(runs: Comparison) -> Verdict:
     if task.labels_itself:
         losses = task.weigh(runs.outputs(), prior, None).parts["loss"]
         return Verdict(-losses, f"goes by {evidence}.", evidence, {"loss": losses}, examples=count)
-    if task.has_classes and (is_labelled or _has_shift(runs)):
+    has_shift = _has_shift(runs)
+    if task.has_classes and (is_labelled or has_shift):
         logits = runs.outputs()
-        correction = classifiers.by_agreement(runs, logits) * _has_shift(runs)
+        correction = classifiers.by_agreement(runs, logits) if has_shift else np.zeros(len(prior))
         evidence = "how far each checkpoint's target predictions agree with all the runs'"
         if is_labelled:
             assert target.kept_labels is not None

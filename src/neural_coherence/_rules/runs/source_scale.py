@@ -7,7 +7,7 @@ import numpy as np
 
 from neural_coherence._display.text import first_of
 from neural_coherence._results.metric_names import is_accuracy, is_loss, kind, qualifiers
-from neural_coherence._results.trajectories import Trajectories
+from neural_coherence._results.trajectories import COMPUTED, Trajectories
 from neural_coherence._rules.checkpoints.prior import log_scale, source_prior
 
 ACCURACY = "accuracy"
@@ -66,7 +66,7 @@ def _agree(run: Trajectories, logged: Sequence[np.ndarray], measured: np.ndarray
 
 
 def _kind(run: Trajectories) -> str:
-    metric = (run.header.metric or "").removesuffix(" on the source examples")
+    metric = (run.header.metric or "").removesuffix(COMPUTED)
     return ACCURACY if is_accuracy(metric) else " ".join(kind(metric) + qualifiers(metric))
 
 
