@@ -1,9 +1,10 @@
 """From each draw's accuracy to gains, intervals and regrets."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from .plan import Run, Target
 
@@ -44,15 +45,21 @@ class Figures:
     worst_regret: float  # the 95th percentile over scenarios and draws
 
 
+def interval(runs: Sequence[str], gains: ArrayLike, weights: np.ndarray | None = None) -> np.ndarray:
+    """The 95% interval of the mean gain, from resampling whole runs."""
+    owners = np.unique(runs, return_inverse=True)[1]
+    weights = np.ones(len(owners)) if weights is None else weights
+    totals, counts = np.bincount(owners, weights * gains), np.bincount(owners, weights)
+    resampled = np.random.default_rng(0).integers(len(totals), size=(RESAMPLES, len(totals)))
+    return np.percentile(totals[resampled].sum(1) / counts[resampled].sum(1), [2.5, 97.5])
+
+
 def figures(scenarios: Iterable[Scenario], contestant: str, where: Where) -> Figures | None:
     chosen = [one for one in scenarios if where(one) and contestant in one.accuracies]
     if not chosen:
         return None
     gains = np.array([one.gain(contestant) for one in chosen])
-    runs = np.unique([one.run.name for one in chosen], return_inverse=True)[1]
-    totals, counts = np.bincount(runs, gains), np.bincount(runs)
-    resampled = np.random.default_rng(0).integers(len(totals), size=(RESAMPLES, len(totals)))
-    low, high = np.percentile(totals[resampled].sum(1) / counts[resampled].sum(1), [2.5, 97.5])
+    low, high = interval([one.run.name for one in chosen], gains)
     regrets = [one.regrets(contestant) for one in chosen]
     weights = np.concatenate([np.full(len(draws), 1 / len(draws)) for draws in regrets])
     pooled = np.concatenate(regrets)

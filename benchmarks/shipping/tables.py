@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
-from ..checkpoints.summary import RESAMPLES
+from ..checkpoints.summary import interval
 from . import corruptions, networks
 from .trials import Trial
 
@@ -94,14 +94,9 @@ def weights_of(trials: list[Trial]) -> np.ndarray:
 
 
 def mean_gain(trials: list[Trial]) -> str:
-    runs, weights = (
-        np.unique([trial.run.name for trial in trials], return_inverse=True)[1],
-        weights_of(trials),
-    )
-    totals, counts = np.bincount(runs, weights * [trial.gain for trial in trials]), np.bincount(runs, weights)
-    resampled = np.random.default_rng(0).integers(len(totals), size=(RESAMPLES, len(totals)))
-    low, high = np.percentile(totals[resampled].sum(1) / counts[resampled].sum(1), [2.5, 97.5])
-    return f"{totals.sum() / counts.sum():+.2f} ({low:+.1f} to {high:+.1f})"
+    gains, weights = [trial.gain for trial in trials], weights_of(trials)
+    low, high = interval([trial.run.name for trial in trials], gains, weights)
+    return f"{np.average(gains, weights=weights):+.2f} ({low:+.1f} to {high:+.1f})"
 
 
 def share_of(counts: Where) -> Figure:

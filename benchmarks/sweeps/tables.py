@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ..checkpoints.summary import RESAMPLES
+from ..checkpoints.summary import interval
 from .draws import COUNTS
 from .trials import Trial
 
@@ -58,10 +58,7 @@ def _gain(gains: dict[tuple[str, str], list[float]]) -> str:
 
 def _gain_and_interval(gains: dict[tuple[str, str], list[float]]) -> str:
     """95%, from resampling whole sweeps."""
-    sweeps = np.unique([sweep for sweep, _ in gains], return_inverse=True)[1]
-    totals, counts = np.bincount(sweeps, [np.mean(one) for one in gains.values()]), np.bincount(sweeps)
-    resampled = np.random.default_rng(0).integers(len(totals), size=(RESAMPLES, len(totals)))
-    low, high = np.percentile(totals[resampled].sum(1) / counts[resampled].sum(1), [2.5, 97.5])
+    low, high = interval([sweep for sweep, _ in gains], [np.mean(one) for one in gains.values()])
     return f"{_gain(gains)} ({low:.1f} to {high:.1f})"
 
 
